@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+GENERATED ?= core
+
+.PHONY: up test quick lint generate lab
+
+up: .venv/.runtime  ## Watch this machine. Pass options as ARGS="--simulate 20".
+	$(BIN)/nodemend up $(ARGS)
+
+test: .venv/.dev  ## Every test. Those that need `make lab` skip without it.
+	$(BIN)/pytest $(ARGS)
+
+quick: .venv/.dev  ## The tests that start no process.
+	$(BIN)/pytest -m "not e2e" $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	$(BIN)/buf format --diff --exit-code proto
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) -s generate GENERATED="$$fresh" && \
+	  diff -r -x __pycache__ -x __init__.py "$$fresh/nodemend/v1" core/nodemend/v1 || \
+	  { echo "The generated code is stale: run 'make generate'."; exit 1; }
+
+generate: .venv/.dev  ## Python code from proto/.
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto proto/nodemend/v1/*.proto \
+	  --python_out="$(GENERATED)" --grpc_python_out="$(GENERATED)" \
+	  --mypy_out=quiet:"$(GENERATED)" --mypy_grpc_out=quiet:"$(GENERATED)"
+
+lab: .venv/.dev  ## kube-apiserver, etcd, kubectl and grpcurl, in .lab/.
+	$(BIN)/python scripts/install_lab.py "$(CURDIR)/.lab"
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodemend needs Python 3.11 or newer: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@ .venv/.runtime

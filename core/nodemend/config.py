@@ -1,0 +1,115 @@
+"""The aggregator's and the agent's configuration files. docs/configuration.md describes each key."""
+
+import re
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import yaml
+
+from nodemend import limits, yamlfile
+from nodemend.errors import NodemendError
+from nodemend.policy import Policy, Rule
+from nodemend.values import DEFAULT_ADDRESS, Address, CheckName, Choice, Seconds, Value
+
+STATE_DIR = Path("/var/lib/nodemend")
+
+
+class Mode(Choice):
+    choices = ("observe", "enforce")
+
+
+class NodeName(str, Value):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            limits.require_node_name(text)
+        except NodemendError as error:
+            raise ValueError(str(error)) from None
+        return cls(text)
+
+
+class CheckPeriods(msgspec.Struct, frozen=True, rename="kebab"):
+    kernel_log: Seconds = Seconds(10)
+    host: Seconds = Seconds(30)
+    bmc: Seconds = Seconds(60)
+    gpu: Seconds = Seconds(300)
+
+    def by_name(self) -> dict[str, Seconds]:
+        return {field.encode_name: getattr(self, field.name) for field in msgspec.structs.fields(self)}
+
+
+class Intervals(msgspec.Struct, frozen=True):
+    heartbeat: Seconds = Seconds(10)
+    report: Seconds = Seconds(5)
+    refresh: Seconds = Seconds(1800)
+    checks: CheckPeriods = CheckPeriods()
+
+    @property
+    def silence(self) -> float:
+        return 3 * self.heartbeat
+
+
+class Checks(msgspec.Struct, frozen=True):
+    disabled: tuple[CheckName, ...] = ()
+
+
+class History(msgspec.Struct, frozen=True):
+    retention: Seconds = Seconds(400 * 86400)
+    max_faults: int = 1_000_000
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_faults <= 10**9:
+            raise ValueError("max_faults must be between 1 and 1000000000")
+
+
+class Kubernetes(msgspec.Struct, frozen=True):
+    kubeconfig: Path | None = None
+    condition_prefix: str = ""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"(?:[A-Za-z][A-Za-z0-9./_-]{0,99})?", self.condition_prefix):
+            raise ValueError("condition_prefix must start with a letter and hold at most 100 letters, digits and ./_-")
+
+
+class AggregatorConfig(msgspec.Struct, frozen=True):
+    listen: Address = Address(DEFAULT_ADDRESS)
+    state_dir: Path = STATE_DIR
+    mode: Mode = Mode("observe")
+    intervals: Intervals = Intervals()
+    policy: tuple[Rule, ...] = ()
+    checks: Checks = Checks()
+    history: History = History()
+    kubernetes: Kubernetes | None = None
+    publishers: dict[str, dict[str, str]] = {}
+
+    def warnings(self) -> list[str]:
+        if self.mode == "enforce":
+            return ["mode is enforce, but no adapter can act on a node, so faults are only recorded and published"]
+        return []
+
+
+class AgentConfig(msgspec.Struct, frozen=True):
+    aggregator: Address = Address(DEFAULT_ADDRESS)
+    node: NodeName | None = None
+    state_dir: Path = STATE_DIR
+    host_root: Path = Path("/")
+    kernel_log: Path | None = None
+    labels: dict[str, str] = {}
+    checks: Checks = Checks()
+
+    def __post_init__(self) -> None:
+        if len(self.labels) > limits.LABELS:
+            raise ValueError(f"labels: more than the limit of {limits.LABELS}")
+        if any(len(text) > limits.NAME for pair in self.labels.items() for text in pair):
+            raise ValueError(f"labels: a name or value is longer than the limit of {limits.NAME} characters")
+
+
+def load_policy(path: Path | None) -> Policy:
+    """From an aggregator's file or a bare list of rules. With no file, the built-in policy."""
+    if path is None:
+        return Policy()
+    tree = yamlfile.parse(path)
+    if isinstance(tree, yaml.SequenceNode):
+        return Policy(yamlfile.convert(tree, tuple[Rule, ...], path))
+    return Policy(yamlfile.convert(tree, AggregatorConfig, path).policy)

@@ -1,0 +1,9 @@
+"""The errors that a user can act on."""
+
+
+class NodemendError(Exception):
+    """Its message names the cause in one line, and is all that a command prints."""
+
+
+class ConfigError(NodemendError):
+    """A configuration or policy file is refused."""

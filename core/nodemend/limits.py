@@ -1,0 +1,25 @@
+"""The sizes that agents keep to and the aggregator enforces."""
+
+import re
+
+from nodemend.errors import NodemendError
+
+MESSAGE_BYTES = 1 << 20
+NODES = 50_000
+FINDINGS = 256
+CHECKS = 64
+READINGS = 256
+LABELS = 64
+TEXT = 512  # characters; longer text is cut, not refused
+NAME = 253  # what Kubernetes allows
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+
+
+def require_node_name(name: str) -> None:
+    if len(name) > NAME:
+        raise NodemendError(f"the node name has {len(name)} characters; the limit is {NAME}")
+    if not _NAME.fullmatch(name):
+        raise NodemendError(
+            f"{name!r} is not a node name: use letters, digits, '.', '-' and '_', and start with a letter or digit"
+        )

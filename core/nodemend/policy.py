@@ -1,0 +1,104 @@
+"""Gives a finding its level and remedy."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from nodemend import yamlfile
+from nodemend.v1 import fault_pb2 as pb
+from nodemend.values import Choice, Kind
+
+_LEVELS = {"notice": pb.LEVEL_NOTICE, "degraded": pb.LEVEL_DEGRADED, "critical": pb.LEVEL_CRITICAL}
+_REMEDIES = {"none": pb.REMEDY_NONE, "restart": pb.REMEDY_RESTART, "replace": pb.REMEDY_REPLACE, "hold": pb.REMEDY_HOLD}
+
+
+class LevelName(Choice):
+    choices = _LEVELS.keys()
+
+
+class RemedyName(Choice):
+    choices = _REMEDIES.keys()
+
+
+class Rule(msgspec.Struct, frozen=True):
+    """Matches a finding of its kind that fits each list that is given. Letter case never matters."""
+
+    kind: Kind
+    level: LevelName
+    remedy: RemedyName | None = None
+    codes: tuple[str, ...] | None = None
+    symptoms: tuple[str, ...] | None = None
+    devices: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.level == "notice" and self.remedy not in (None, "none"):
+            raise ValueError(f"a notice is only recorded, so it cannot have the remedy {self.remedy}")
+        for name in ("codes", "symptoms", "devices"):
+            if getattr(self, name) == ():
+                raise ValueError(f"{name} is empty; leave it out to match all")
+
+    def matches(self, finding: pb.Finding | pb.Fault) -> bool:
+        return (
+            self.kind == finding.kind
+            and (self.codes is None or finding.code.lower() in map(_plain, self.codes))
+            and (self.symptoms is None or finding.symptom.lower() in map(_plain, self.symptoms))
+            and (self.devices is None or any(fnmatchcase(finding.device.lower(), _plain(d)) for d in self.devices))
+        )
+
+
+def _plain(text: str) -> str:
+    return text.strip().lower()
+
+
+@functools.cache
+def built_in_rules() -> tuple[Rule, ...]:
+    return yamlfile.load(Path(__file__).with_name("policy.yaml"), tuple[Rule, ...])
+
+
+class Policy:
+    """The operator's rules, then the built-in ones. The first match wins, and no match is a notice."""
+
+    def __init__(self, rules: Sequence[Rule] = ()) -> None:
+        self._rules = [(f"policy[{index}]", rule) for index, rule in enumerate(rules)]
+        self._rules += [(f"built-in[{index}]", rule) for index, rule in enumerate(built_in_rules())]
+
+    def judge(self, finding: pb.Finding | pb.Fault) -> pb.Fault:
+        """The finding with its verdict. Given a fault, judges it afresh."""
+        fault = pb.Fault.FromString(finding.SerializeToString())  # Fault begins with Finding's fields
+        matching = [(name, rule) for name, rule in self._rules if rule.matches(finding)]
+        fault.rule, fault.level, fault.remedy = "", pb.LEVEL_NOTICE, pb.REMEDY_NONE
+        if matching:
+            fault.rule, fault.level = matching[0][0], _LEVELS[matching[0][1].level]
+        if fault.level > pb.LEVEL_NOTICE:
+            # A rule that only changes the level must not strand the node by taking its remedy away.
+            fault.remedy = _REMEDIES[next((rule.remedy for _, rule in matching if rule.remedy), "none")]
+        if fault.HasField("expire_time") and fault.ending in (pb.ENDING_EXPIRY, pb.ENDING_NEW_BOOT):
+            # What needs a repair must not age out while jobs finish.
+            fault.ending = pb.ENDING_EXPIRY if fault.remedy == pb.REMEDY_NONE else pb.ENDING_NEW_BOOT
+        return fault
+
+    def judge_all(self, findings: Iterable[pb.Finding | pb.Fault]) -> list[pb.Fault]:
+        return worst_first(map(self.judge, findings))
+
+
+def worst_first(faults: Iterable[pb.Fault]) -> list[pb.Fault]:
+    return sorted(faults, key=lambda fault: (-fault.level, fault.id))
+
+
+def serious(faults: Iterable[pb.Fault]) -> list[pb.Fault]:
+    """Those above a notice."""
+    return [fault for fault in faults if fault.level > pb.LEVEL_NOTICE]
+
+
+def title(fault: pb.Fault) -> str:
+    """Such as `xid 79 on 0000:03:00` or `edac uncorrected on MC0`."""
+    words = [fault.kind, fault.code, fault.symptom, fault.device and f"on {fault.device}"]
+    return " ".join(filter(None, words))
+
+
+def covers(clearance: pb.Clearance, finding: pb.Finding) -> bool:
+    """Whether the operator cleared this finding and it has not occurred since."""
+    return clearance.id == finding.id and finding.last_seen.ToNanoseconds() <= clearance.last_seen.ToNanoseconds()

@@ -1,0 +1,27 @@
+"""Text for terminals, logs and messages."""
+
+import re
+
+from google.protobuf.message import Message
+
+from nodemend import limits
+
+# Control characters, line separators, direction overrides, and the surrogates that protobuf cannot encode.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, limit: int = limits.TEXT) -> str:
+    """The text on one line, with unsafe characters spelt out, cut to `limit` characters."""
+    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text[: limit + 1])
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def word(message: Message, field: str) -> str:
+    """An enum field's value as people write it: `new-boot` for END_REASON_NEW_BOOT."""
+    enum = message.DESCRIPTOR.fields_by_name[field].enum_type
+    assert enum
+    number = getattr(message, field)
+    if number not in enum.values_by_number:
+        return str(number)  # from a newer peer
+    prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
+    return str(enum.values_by_number[number].name).removeprefix(prefix).lower().replace("_", "-")

@@ -1,0 +1,1 @@
+"""Generated from proto/nodemend/v1 by `make generate`."""

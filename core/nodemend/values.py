@@ -1,0 +1,87 @@
+"""The small value types that configuration files and flags are written in."""
+
+import abc
+import difflib
+import re
+from collections.abc import Collection
+from datetime import timedelta
+from typing import ClassVar, Self
+
+from nodemend.kinds import KINDS
+
+DEFAULT_ADDRESS = "127.0.0.1:7440"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*(ms|s|m|h|d)\s*")
+
+
+class Value(abc.ABC):
+    @classmethod
+    @abc.abstractmethod
+    def parse(cls, text: str) -> Self:
+        """Raises ValueError, in words that suit the person who wrote the text."""
+
+
+class Seconds(float, Value):
+    """A duration such as `500ms`, `10s` or `1h30m`."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        spelt = text.strip().lower()
+        if not spelt or _PART.sub("", spelt):
+            raise ValueError(f"{text!r} is not a duration; write it like 500ms, 10s, 5m, 1h30m or 7d")
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(spelt))
+        if not 0.1 <= seconds <= 3650 * 86400:
+            raise ValueError(f"{text!r} is out of range; a duration is between 100ms and 3650d")
+        return cls(seconds)
+
+    @property
+    def delta(self) -> timedelta:
+        return timedelta(seconds=self)
+
+
+class Address(str, Value):
+    """`HOST:PORT`, with an IPv6 host in brackets."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):([0-9]{1,5})", text.strip())
+        if not match or int(match[1]) > 65535:
+            raise ValueError(f"{text!r} is not an address; write HOST:PORT, such as {DEFAULT_ADDRESS}")
+        return cls(match[0])
+
+    @property
+    def host(self) -> str:
+        return self.rpartition(":")[0].strip("[]")
+
+    @property
+    def port(self) -> int:
+        return int(self.rpartition(":")[2])
+
+    def with_port(self, port: int) -> Self:
+        return type(self)(f"{self.rpartition(':')[0]}:{port}")
+
+
+class Choice(str, Value):
+    """One of a fixed set of words, in any letter case."""
+
+    choices: ClassVar[Collection[str]]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        word = text.strip().lower()
+        if word not in cls.choices:
+            raise ValueError(f"{text!r} is not known; {suggest(word, cls.choices)}")
+        return cls(word)
+
+
+class Kind(Choice):
+    choices = KINDS.keys()
+
+
+class CheckName(Choice):
+    choices = ("kernel-log", "host", "bmc", "gpu")
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"

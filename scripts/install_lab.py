@@ -1,0 +1,17 @@
+"""Installs the real servers that the end-to-end tests need from conda-forge, into the folder given."""
+
+import asyncio
+import sys
+
+from rattler import VirtualPackage, install, solve
+
+PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "grpcurl"]
+
+
+async def main(folder: str) -> None:
+    records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
+    await install(records, folder, show_progress=sys.stderr.isatty())
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1]))
