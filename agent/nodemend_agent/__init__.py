@@ -1,0 +1,1 @@
+"""The agent: runs checks on one node and streams what they find."""

@@ -1,0 +1,1 @@
+"""The checks, one file or folder for each source."""

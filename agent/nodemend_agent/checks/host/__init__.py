@@ -1,0 +1,1 @@
+"""The host check: measure -> findings."""

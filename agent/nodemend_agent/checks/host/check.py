@@ -1,0 +1,48 @@
+"""Processor, memory, disk and network use."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodemend.v1.fault_pb2 import Reading
+from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
+from nodemend_agent.checks.host import findings, measure
+from nodemend_agent.threads import in_thread
+
+FIRST_SAMPLE_SECONDS = 0.1
+
+
+class Host(Check):
+    name = findings.CHECK
+
+    def __init__(self, host_root: Path) -> None:
+        self._root = host_root
+        self._ticks: measure.CpuTicks | None = None
+        self._readings: Sequence[Reading] = ()
+
+    async def run(self) -> Result:
+        try:
+            readings = await in_thread(self._measure)
+        except OSError as error:
+            cause = NoSource if isinstance(error, FileNotFoundError) else CannotRun
+            raise cause(f"cannot read {error.filename}: {error.strerror}") from None
+        except (ValueError, LookupError) as error:
+            raise CannotRun(
+                f"a file under {self._root / 'proc'} or sys is not in the kernel's format: {error}"
+            ) from None
+        previous, self._readings = self._readings, readings
+        return Result(list(findings.judge(readings, previous)), readings)
+
+    def _measure(self) -> list[Reading]:
+        before = self._ticks
+        if before is None:
+            before = measure.cpu_ticks(self._root)
+            time.sleep(FIRST_SAMPLE_SECONDS)
+        self._ticks = measure.cpu_ticks(self._root)
+        return [
+            measure.cpu(before, self._ticks),
+            measure.memory(self._root),
+            *measure.file_systems(self._root),
+            *measure.pressure(self._root),
+            *measure.links(self._root),
+        ]

@@ -1,0 +1,74 @@
+"""Says which readings are worth a finding. Busy processors never are.
+
+Messages name the threshold and not the value, so that a finding stays the same from one run to the next.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from nodemend.text import word
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent.checks.base import finding_id
+
+CHECK = "host"
+LOW_MEMORY = 0.05
+LOW_SPACE = 0.10
+NO_BYTES = 1 << 20
+NO_INODES = 16
+LINK_ERRORS = 10  # between two runs
+STALLED_PERCENT = {pb.RESOURCE_CPU: 90, pb.RESOURCE_MEMORY: 10, pb.RESOURCE_IO: 50}
+
+
+def judge(readings: Sequence[pb.Reading], previous: Sequence[pb.Reading]) -> Iterator[pb.Finding]:
+    earlier_links = {reading.link.name: reading.link for reading in previous if reading.HasField("link")}
+    for reading in readings:
+        match reading.WhichOneof("kind"):
+            case "memory" if reading.memory.available_bytes < LOW_MEMORY * reading.memory.total_bytes:
+                yield _finding("memory", "low", "", f"less than {LOW_MEMORY:.0%} of memory is available")
+            case "file_system":
+                yield from _file_system(reading.file_system)
+            case "pressure":
+                yield from _pressure(reading.pressure)
+            case "link":
+                yield from _link(reading.link, earlier_links.get(reading.link.name, reading.link))
+
+
+def _file_system(usage: pb.FileSystemReading) -> Iterator[pb.Finding]:
+    point = usage.mount_point
+    for kind, what, available, total, floor in [
+        ("disk-space", "space", usage.available_bytes, usage.total_bytes, NO_BYTES),
+        ("inodes", "inodes", usage.available_inodes, usage.total_inodes, NO_INODES),
+    ]:
+        if available < LOW_SPACE * total:
+            if available < floor:
+                yield _finding(kind, "full", point, f"{point} has no {what} left")
+            else:
+                yield _finding(kind, "low", point, f"{point} has less than {LOW_SPACE:.0%} of its {what} left")
+
+
+def _pressure(pressure: pb.PressureReading) -> Iterator[pb.Finding]:
+    # The kernel defines "full" for the whole system only for memory and I/O.
+    stalled = pressure.some_percent if pressure.resource == pb.RESOURCE_CPU else pressure.full_percent
+    limit = STALLED_PERCENT[pressure.resource]
+    if stalled > limit:
+        resource = word(pressure, "resource")
+        yield _finding("pressure", resource, "", f"tasks waited for {resource} over {limit}% of the last minute")
+
+
+def _link(link: pb.LinkReading, earlier: pb.LinkReading) -> Iterator[pb.Finding]:
+    if link.state == pb.LINK_STATE_LOST:
+        yield _finding("link", "down", link.name, f"{link.name} had a carrier and has lost it")
+    if link.receive_errors + link.transmit_errors - earlier.receive_errors - earlier.transmit_errors >= LINK_ERRORS:
+        yield _finding("link", "errors", link.name, f"{link.name} had {LINK_ERRORS} or more errors between two runs")
+
+
+def _finding(kind: str, symptom: str, device: str, message: str) -> pb.Finding:
+    return pb.Finding(
+        id=finding_id(kind, symptom, device),
+        check=CHECK,
+        kind=kind,
+        symptom=symptom,
+        device=device,
+        message=message,
+        count=1,
+        ending=pb.ENDING_NEXT_PASS,
+    )

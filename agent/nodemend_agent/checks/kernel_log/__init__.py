@@ -1,0 +1,1 @@
+"""The kernel-log check: source -> lines -> rules -> ledger."""

@@ -1,0 +1,149 @@
+"""Follows the kernel's log, and remembers where it is."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from nodemend.policy import Policy
+from nodemend.v1.fault_pb2 import Clearance
+from nodemend_agent import mounts
+from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
+from nodemend_agent.checks.kernel_log import lines
+from nodemend_agent.checks.kernel_log.ledger import CHECK, Ledger
+from nodemend_agent.checks.kernel_log.rules import Matcher, Sighting
+from nodemend_agent.checks.kernel_log.source import Source
+
+CAPACITY = 192  # leaves room under the limit of findings for a node's other checks
+SLICE_SECONDS = 0.05  # a storm that never ends still gives results this often
+REOPEN_SECONDS = 1.0
+QUIET_SECONDS = 1.0  # how long a single run waits for the writer of a FIFO
+
+
+class _Cursor(msgspec.Struct):
+    sequence: int | None = None
+    offset: int = 0
+    checksum: int = 0
+
+
+class KernelLog(Check):
+    name = CHECK
+
+    def __init__(self, host_root: Path, path: Path | None, policy: Policy, *, follow: bool = True) -> None:
+        """`policy` says which findings need a repair and so never expire."""
+        self._host_root = host_root
+        self._path = path or host_root / "dev/kmsg"
+        self._chosen = path is not None
+        self._policy = policy
+        self._follow = follow
+        self._ledger = Ledger(policy, CAPACITY)
+        self._matcher = Matcher()
+        self._splitter = lines.Splitter()
+        self._source: Source | None = None
+        self._cursor = _Cursor()
+        self._replaying = False  # records up to the cursor's are counted already
+        self._caught_up = False
+        self._knows_this_boot = False
+        self._pod_volumes = mounts.PodVolumes(host_root)
+
+    def restore(self, saved: Result, *, same_boot: bool) -> Result:
+        self._cursor = msgspec.json.decode(saved.cursor or "{}", type=_Cursor)
+        self._knows_this_boot = same_boot
+        if same_boot:
+            self._ledger = Ledger(self._policy, CAPACITY, saved.findings)
+        else:
+            # The kernel counts from 0 again. A file keeps its offset, because its old lines belong to the old boot.
+            self._cursor.sequence = None
+        return self._result()
+
+    async def run(self) -> Result:
+        try:
+            await self._read(self._source or self._open())
+        except OSError as error:
+            self.close()
+            hint = "; it needs root or CAP_SYSLOG" if isinstance(error, PermissionError) and not self._chosen else ""
+            absent = isinstance(error, FileNotFoundError) and not self._chosen
+            raise (NoSource if absent else CannotRun)(f"cannot read {self._path}: {error.strerror}{hint}") from None
+        self._ledger.expire(time.time_ns())
+        return self._result()
+
+    def clear(self, clearance: Clearance) -> None:
+        self._ledger.clear(clearance)
+
+    def arm(self, wake: Callable[[], None]) -> None:
+        if self._source:
+            self._source.arm(wake)
+        elif self._chosen:
+            asyncio.get_running_loop().call_later(REOPEN_SECONDS, wake)
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+            self._source = None
+
+    def _result(self) -> Result:
+        return Result(self._ledger.findings(), cursor=msgspec.json.encode(self._cursor).decode())
+
+    def _open(self) -> Source:
+        cursor = self._cursor
+        self._source = Source(self._path, follow=self._follow, offset=cursor.offset, checksum=cursor.checksum)
+        self._replaying = not (self._source.is_file and self._source.offset)
+        return self._source
+
+    async def _read(self, source: Source) -> None:
+        # The first result waits for the whole backlog: half of it could show a fault that its other half ends.
+        last_data = slice_start = time.monotonic()
+        while True:
+            if chunk := source.read():
+                self._take(self._splitter.feed(chunk), source)
+                self._cursor.offset, self._cursor.checksum = source.offset, source.checksum
+                last_data = time.monotonic()
+                if last_data - slice_start > SLICE_SECONDS:
+                    if self._follow and (self._caught_up or source.is_fifo):
+                        return
+                    await asyncio.sleep(0)
+                    slice_start = time.monotonic()
+            elif source.is_fifo and not (self._follow or source.ended) and time.monotonic() - last_data < QUIET_SECONDS:
+                await asyncio.sleep(0.01)
+            elif self._follow and source.replaced():
+                self.close()
+                source = self._open()
+            else:
+                break
+        if not self._follow:
+            self._take(self._splitter.finish(), source)
+        self._caught_up = self._knows_this_boot = True
+
+    def _take(self, texts: list[str], source: Source) -> None:
+        for line in map(lines.parse, texts):
+            if line.sequence is not None and not self._advance(line.sequence, source):
+                continue
+            if source.is_file and not self._knows_this_boot and line.text.startswith("Linux version "):
+                self._ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
+            if sighting := self._matcher.match(line):
+                if sighting.symptom in ("remounted", "shutdown") and sighting.device in self._pod_volumes:
+                    sighting = sighting._replace(symptom="pod-volume")
+                self._ledger.add(sighting, self._time_of(line, source))
+
+    def _advance(self, sequence: int, source: Source) -> bool:
+        """Moves the cursor, and says whether the record is new."""
+        last = self._cursor.sequence
+        if last is not None:
+            if self._replaying and sequence <= last:
+                return False
+            if source.is_device and sequence > last + 1:
+                loss = Sighting(
+                    "data-loss", "the kernel overwrote log records before they were read", symptom="overrun"
+                )
+                self._ledger.add(loss, time.time_ns(), count=sequence - last - 1)
+        self._replaying = False
+        self._cursor.sequence = sequence
+        return True
+
+    def _time_of(self, line: lines.Line, source: Source) -> int:
+        # The log's clock drifts by minutes over months, so it dates only what was there before we were.
+        if source.is_device and not self._caught_up and line.uptime is not None:
+            return time.time_ns() - int(max(0, time.monotonic() - line.uptime) * 1e9)
+        return time.time_ns()

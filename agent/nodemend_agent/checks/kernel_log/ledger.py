@@ -1,0 +1,117 @@
+"""Folds sightings into findings, and keeps each until it ends."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from nodemend.policy import Policy
+from nodemend.text import printable
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent.checks.base import finding_id
+from nodemend_agent.checks.kernel_log.rules import Sighting
+
+CHECK = "kernel-log"
+LIFETIME = 3600  # seconds without a repeat, after which a finding that needs no repair ends
+_MAX_COUNT = 2**32 - 1
+
+
+@dataclasses.dataclass(slots=True)
+class _Entry:
+    """Repeats touch only the two plain numbers, since a storm brings many thousands a second."""
+
+    first: pb.Finding
+    count: int
+    last_seen: int  # nanoseconds
+
+    @property
+    def expires(self) -> bool:
+        return self.first.ending == pb.ENDING_EXPIRY
+
+    def finding(self) -> pb.Finding:
+        finding = pb.Finding()
+        finding.CopyFrom(self.first)
+        finding.count = min(self.count, _MAX_COUNT)
+        finding.last_seen.FromNanoseconds(self.last_seen)
+        if self.expires:
+            finding.expire_time.FromNanoseconds(self.last_seen + LIFETIME * 10**9)
+        return finding
+
+
+class Ledger:
+    """Holds at most `capacity` findings, and one more that counts what did not fit. Times are in nanoseconds."""
+
+    def __init__(self, policy: Policy, capacity: int, findings: Iterable[pb.Finding] = ()) -> None:
+        self._policy = policy
+        self._capacity = capacity
+        self._entries = {f.id: _Entry(f, f.count, f.last_seen.ToNanoseconds()) for f in findings}
+        self._findings: list[pb.Finding] | None = None
+
+    def findings(self) -> list[pb.Finding]:
+        """The same list until something changes."""
+        if self._findings is None:
+            self._findings = [entry.finding() for entry in self._entries.values()]
+        return self._findings
+
+    def add(self, sighting: Sighting, now: int, count: int = 1) -> None:
+        self._findings = None
+        key = finding_id(sighting.kind, sighting.code, "" if sighting.state else sighting.symptom, sighting.device)
+        entry = self._entries.get(key)
+        if entry and entry.first.symptom == sighting.symptom and not _expired(entry, now):
+            entry.count += count
+            entry.last_seen = max(entry.last_seen, now)
+            return
+        self._entries[key] = _Entry(self._first_finding(key, sighting, now), count, now)
+        if sighting.kind != "data-loss" and len(self._entries) > self._capacity:
+            self._make_room(now)
+
+    def expire(self, now: int) -> None:
+        for key in [key for key, entry in self._entries.items() if _expired(entry, now)]:
+            self._drop(key)
+
+    def clear(self, clearance: pb.Clearance) -> None:
+        entry = self._entries.get(clearance.id)
+        if entry and entry.last_seen <= clearance.last_seen.ToNanoseconds():
+            self._drop(clearance.id)
+
+    def reset(self) -> None:
+        self._entries.clear()
+        self._findings = None
+
+    def _drop(self, key: str) -> None:
+        del self._entries[key]
+        self._findings = None
+
+    def _make_room(self, now: int) -> None:
+        """Drops the oldest notice. What needs a repair goes only when there is nothing else, and then the newest."""
+        candidates = [key for key, entry in self._entries.items() if entry.first.kind != "data-loss"]
+        victim = self._entries.pop(next((key for key in candidates if self._entries[key].expires), candidates[-1]))
+        if not _expired(victim, now):
+            message = f"more than {self._capacity} different findings; the oldest notices are dropped first"
+            self.add(Sighting("data-loss", message, symptom="findings"), now)
+
+    def _first_finding(self, key: str, sighting: Sighting, now: int) -> pb.Finding:
+        finding = pb.Finding(
+            id=key,
+            check=CHECK,
+            kind=sighting.kind,
+            code=sighting.code,
+            device=printable(sighting.device),
+            symptom=sighting.symptom,
+            message=printable(sighting.message),
+            details=_details(sighting),
+        )
+        finding.first_seen.FromNanoseconds(now)
+        lasts = sighting.state or self._policy.judge(finding).remedy != pb.REMEDY_NONE
+        finding.ending = pb.ENDING_NEW_BOOT if lasts else pb.ENDING_EXPIRY
+        return finding
+
+
+def _expired(entry: _Entry, now: int) -> bool:
+    return now - entry.last_seen >= LIFETIME * 10**9 and entry.expires
+
+
+def _details(sighting: Sighting) -> pb.Details | None:
+    process = pb.Process(pid=int(sighting.pid), name=printable(sighting.process)) if sighting.pid else None
+    if sighting.kind == "xid" and (process or sighting.instance):
+        instance = int(sighting.instance) if sighting.instance else None
+        return pb.Details(xid=pb.XidDetails(process=process, gpu_instance=instance))
+    return pb.Details(process=process) if process else None

@@ -1,0 +1,85 @@
+"""Takes the kernel's own words out of /dev/kmsg records and out of dmesg, journal and syslog lines."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+MAX_LINE_BYTES = 1 << 14  # twice the largest kernel record
+
+_RECORD = re.compile(r"(\d{1,5}),(\d{1,20}),(\d{1,20}),[^;\s]*;")
+_ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PRIORITY = re.compile(r"<(\d{1,3})>(?:1 \S+ \S+ kernel \S+ \S+ (?:- |\[.*?\] ))?")  # dmesg -r, RFC 3164 and 5424
+_STRAY = "".join(map(chr, range(33))) + "\x7f\ufeff\ufffd"
+_PREFIXES = re.compile(
+    r"""(?:
+        kern\ *:\w+\ *:\ +                           # dmesg -x
+      | \[\ *(?P<uptime>\d{1,10}\.\d{1,9})\]\ *      # dmesg
+      | \[[^\]\d]{0,24}\d[^\]]{0,40}\]\ *            # dmesg -T in any language, -H, -d, and the caller's id
+      | \d{4}-\d\d-\d\dT[\d:.,+Z-]+\ +               # dmesg --time-format iso
+    )*""",
+    re.VERBOSE,
+)
+
+
+class Line(NamedTuple):
+    text: str  # empty when the kernel did not write it
+    uptime: float | None = None
+    sequence: int | None = None
+
+
+class _JournalEntry(msgspec.Struct, rename={"message": "MESSAGE", "transport": "_TRANSPORT"}):
+    message: str | list[int]  # bytes, when it is not UTF-8
+    transport: str
+
+
+def parse(line: str) -> Line:
+    """Rules match from the start of the text, so a prefix that is not the kernel's keeps a line from matching."""
+    if "\x1b" in line:
+        line = _COLOUR.sub("", line)
+    line = line.strip(_STRAY)
+    if record := _RECORD.match(line):
+        # User space can write to the log, but never with facility 0.
+        text = line[record.end() :] if int(record[1]) < 8 else ""
+        if "\\" in text:
+            text = _ESCAPE.sub(lambda byte: bytes([int(byte[1], 16)]), text.encode()).decode(errors="replace")
+        return Line(text.replace("\n", " "), int(record[3]) / 1e6, int(record[2]))
+    if line.startswith('{"'):
+        return _journal_entry(line)
+    if priority := _PRIORITY.match(line):
+        line = line[priority.end() :] if int(priority[1]) < 8 else ""
+    # Syslog and the journal end their header at the first ": ". Another program's line may quote the kernel later on.
+    header, _, rest = line.partition(": ")
+    if header == "kernel" or header.endswith((" kernel", " kernel[0]")):
+        line = rest.lstrip(_STRAY)
+    prefixes = _PREFIXES.match(line)
+    assert prefixes  # it can match nothing
+    uptime = prefixes["uptime"]
+    return Line(line[prefixes.end() :].lstrip(_STRAY), float(uptime) if uptime else None)
+
+
+def _journal_entry(line: str) -> Line:
+    try:
+        entry = msgspec.json.decode(line, type=_JournalEntry)
+        text = entry.message if isinstance(entry.message, str) else bytes(entry.message).decode(errors="replace")
+    except (ValueError, RecursionError):
+        return Line("")
+    return Line(text.replace("\n", " ") if entry.transport == "kernel" else "")
+
+
+class Splitter:
+    """Turns chunks of bytes into lines, in bounded memory."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def feed(self, chunk: bytes) -> list[str]:
+        # A crash leaves runs of NUL in a log file, in front of the next line.
+        finished, newline, rest = (self._unfinished + chunk.replace(b"\0", b"")).rpartition(b"\n")
+        self._unfinished = rest[:MAX_LINE_BYTES]
+        return finished.decode(errors="replace").split("\n") if newline else []
+
+    def finish(self) -> list[str]:
+        """The last line, when the input ends without a newline."""
+        return self.feed(b"\n") if self._unfinished else []

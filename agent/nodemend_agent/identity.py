@@ -1,0 +1,43 @@
+"""Who this node is."""
+
+import socket
+import uuid
+from pathlib import Path
+
+from nodemend import __version__, limits
+from nodemend.config import AgentConfig
+from nodemend.errors import NodemendError
+from nodemend.text import printable
+from nodemend.v1.agent_pb2 import Hello
+from nodemend.v1.fault_pb2 import Machine
+
+
+def introduce(config: AgentConfig) -> Hello:
+    node = config.node or socket.gethostname().lower()  # as the kubelet spells it
+    limits.require_node_name(node)
+    boot_file = config.host_root / "proc/sys/kernel/random/boot_id"
+    boot_id = _text(boot_file)
+    if not boot_id:
+        raise NodemendError(f"cannot read a boot id from {boot_file}, and without one no fault could end")
+    firmware = config.host_root / "sys/class/dmi/id"
+    return Hello(
+        node=node,
+        boot_id=boot_id,
+        machine=Machine(
+            system_uuid=_text(firmware / "product_uuid"),
+            serial_number=_text(firmware / "product_serial"),
+            product=_text(firmware / "product_name"),
+            kernel=_text(config.host_root / "proc/sys/kernel/osrelease"),
+        ),
+        labels=config.labels,
+        version=__version__,
+        instance_id=uuid.uuid4().hex,
+    )
+
+
+def _text(path: Path) -> str:
+    """Empty when the machine has no such file, or only root may read it."""
+    try:
+        return printable(path.read_text(errors="replace").strip())
+    except OSError:
+        return ""

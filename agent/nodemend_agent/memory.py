@@ -1,0 +1,116 @@
+"""Carries findings and cursors over a restart of the agent.
+
+The file is written beside the stream, never before it: the agent has to report when its disk is dead.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import threading
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent.checks.base import Result
+from nodemend_agent.runner import Runner
+from nodemend_agent.threads import in_thread
+
+log = logging.getLogger(__name__)
+LAZY_SECONDS = 5.0  # how long a count or a cursor may wait; they are saved together, so neither runs ahead
+LAST_SAVE_SECONDS = 2.0
+_OUTLIVE_A_BOOT = (pb.ENDING_NEXT_PASS, pb.ENDING_OPERATOR)
+
+
+class _SavedCheck(msgspec.Struct):
+    findings: list[bytes]  # Finding messages
+    cursor: str
+
+
+class _Saved(msgspec.Struct):
+    version: Literal[1]
+    node: str
+    boot_id: str
+    checks: dict[str, _SavedCheck]
+
+
+class Memory:
+    def __init__(self, state_dir: Path, node: str, boot_id: str, runner: Runner) -> None:
+        self._path = state_dir / "agent.json"
+        self._node = node
+        self._boot_id = boot_id
+        self._runner = runner
+        self._written = b""
+        self._failing = False
+        self._writing = threading.Lock()  # the last save may start while a cancelled one is still at it
+
+    def restore(self) -> None:
+        try:
+            self._apply(msgspec.json.decode(self._path.read_bytes(), type=_Saved))
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except (OSError, msgspec.DecodeError, DecodeError) as error:
+            aside = self._path.with_suffix(".unreadable")
+            with contextlib.suppress(OSError):
+                self._path.replace(aside)
+            log.warning("cannot use %s (%s); it is set aside and the kernel log is read anew", self._path, error)
+
+    async def keep_saving(self) -> None:
+        with self._runner.listening() as news:
+            try:
+                while True:
+                    saved_ids = self._ids()
+                    await self._save()
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(LAZY_SECONDS):
+                            while self._ids() == saved_ids:
+                                await news.wait()
+                                news.clear()
+            finally:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._save(), LAST_SAVE_SECONDS)
+
+    def _ids(self) -> set[object]:
+        return {(finding.id, finding.symptom) for finding in self._runner.findings()}
+
+    def _apply(self, saved: _Saved) -> None:
+        if saved.node != self._node:
+            return  # such as a disk image that was made on another machine
+        same_boot = saved.boot_id == self._boot_id
+        for name in saved.checks.keys() & self._runner.slots.keys():
+            findings = map(pb.Finding.FromString, saved.checks[name].findings)
+            standing = [finding for finding in findings if same_boot or finding.ending in _OUTLIVE_A_BOOT]
+            result = Result(standing, cursor=saved.checks[name].cursor)
+            slot = self._runner.slots[name]
+            slot.result, slot.has_run = slot.check.restore(result, same_boot=same_boot), True
+
+    async def _save(self) -> None:
+        checks = {
+            name: _SavedCheck([finding.SerializeToString() for finding in slot.result.findings], slot.result.cursor)
+            for name, slot in self._runner.slots.items()
+            if slot.has_run
+        }
+        data = msgspec.json.encode(_Saved(1, self._node, self._boot_id, checks))
+        if data == self._written:
+            return
+        try:
+            await in_thread(lambda: self._write(data))
+        except OSError as error:
+            if not self._failing:
+                log.warning("cannot save %s: %s; reporting goes on", self._path, error.strerror)
+            self._failing = True
+        else:
+            self._written, self._failing = data, False
+
+    def _write(self, data: bytes) -> None:
+        with self._writing:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            draft = self._path.with_suffix(".new")
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path)

@@ -1,0 +1,155 @@
+"""The agent's end of AgentService.Connect."""
+
+import asyncio
+import contextlib
+import logging
+import random
+from collections.abc import Iterator
+
+import grpc
+
+from nodemend.client import describe
+from nodemend.errors import NodemendError
+from nodemend.text import printable
+from nodemend.transport import CLIENT_OPTIONS, RECONNECT_SECONDS
+from nodemend.v1 import agent_pb2 as pb
+from nodemend.v1.agent_pb2_grpc import AgentServiceStub
+from nodemend.v1.fault_pb2 import Reading
+from nodemend_agent.outbox import Outbox
+from nodemend_agent.runner import Runner
+
+log = logging.getLogger(__name__)
+WELCOME_SECONDS = 30.0
+FIRST_RESULTS_SECONDS = 2.0
+STEADY_SECONDS = 10.0  # a stream that lasted this long starts the backoff afresh
+
+Call = grpc.aio.StreamStreamCall[pb.ConnectRequest, pb.ConnectResponse]
+
+
+def backoff() -> Iterator[float]:
+    """Seconds to wait before each attempt."""
+    ceiling = 0.25
+    while True:
+        yield random.uniform(ceiling / 4, ceiling)
+        ceiling = min(2 * ceiling, RECONNECT_SECONDS)
+
+
+async def stay_connected(address: str, hello: pb.Hello, runner: Runner) -> None:
+    # A first report full of pending checks would only make the node's conditions flicker.
+    await runner.first_results(FIRST_RESULTS_SECONDS)
+    loop = asyncio.get_running_loop()
+    delays, complaint = backoff(), ""
+    while True:
+        started = loop.time()
+        try:
+            async with grpc.aio.insecure_channel(address, CLIENT_OPTIONS) as channel:
+                call = AgentServiceStub(channel).Connect()
+                welcome = await _greet(call, hello)
+                log.info("connected to the aggregator at %s as %s", address, hello.node)
+                complaint = ""
+                await _Stream(call, runner, welcome).run()
+            problem = f"the aggregator at {address} closed the stream"
+        except grpc.RpcError as error:
+            problem = describe(error, address)
+        except (TimeoutError, ConnectionError):
+            problem = f"the aggregator at {address} sent no welcome"
+        if problem != complaint:
+            log.warning("%s; retrying", printable(problem))
+            complaint = problem
+        if loop.time() - started > STEADY_SECONDS:
+            delays = backoff()
+        await asyncio.sleep(next(delays))
+
+
+async def _greet(call: Call, hello: pb.Hello) -> pb.Welcome:
+    async with asyncio.timeout(WELCOME_SECONDS):
+        await call.wait_for_connection()
+        await _write(call, pb.ConnectRequest(hello=hello))
+        answer = await call.read()
+    if not isinstance(answer, pb.ConnectResponse) or not answer.HasField("welcome"):
+        raise ConnectionError
+    return answer.welcome
+
+
+async def _write(call: Call, request: pb.ConnectRequest) -> None:
+    # Reading reports a stream's end, and does it with the aggregator's own words.
+    with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+        await call.write(request)
+
+
+class _Stream:
+    """One connection. It starts from nothing, so its first report is the node's whole state."""
+
+    def __init__(self, call: Call, runner: Runner, welcome: pb.Welcome) -> None:
+        self._call = call
+        self._runner = runner
+        self._outbox = Outbox(welcome)
+        self._results: list[pb.CommandResult] = []
+        self._readings: list[Reading] | None = None
+        runner.configure(welcome)
+
+    async def run(self) -> None:
+        with self._runner.listening() as news:
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    sending = tasks.create_task(self._send(news))
+                    await self._receive(news)
+                    sending.cancel()
+            except* grpc.RpcError as errors:
+                raise errors.exceptions[0] from None
+
+    async def _receive(self, news: asyncio.Event) -> None:
+        while isinstance(message := await self._call.read(), pb.ConnectResponse):
+            match message.WhichOneof("body"):
+                case "welcome":
+                    self._runner.configure(message.welcome)
+                    self._outbox.configure(message.welcome)
+                case "acknowledgement":
+                    self._outbox.acknowledge(message.acknowledgement.sequence)
+                case "command":
+                    self._results.append(self._obey(message.command))
+            news.set()
+
+    def _obey(self, command: pb.Command) -> pb.CommandResult:
+        try:
+            match command.WhichOneof("action"):
+                case "run_checks":
+                    self._runner.run_now(command.run_checks.checks)
+                case "clear":
+                    self._runner.clear(command.clear.findings)
+                case _:
+                    raise NodemendError("this agent is too old to know the command")
+        except NodemendError as error:
+            return pb.CommandResult(id=command.id, error=str(error))
+        return pb.CommandResult(id=command.id)
+
+    async def _send(self, news: asyncio.Event) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            news.clear()
+            now = loop.time()
+            checks, findings = self._runner.statuses(), self._runner.findings()
+            report_due = self._outbox.report_due(checks, findings)
+            if now >= report_due:
+                report = self._outbox.report(checks, findings, now)
+                report.report_time.GetCurrentTime()
+                await _write(self._call, pb.ConnectRequest(report=report))
+            elif now >= self._outbox.heartbeat_due:
+                self._outbox.heartbeat_sent(now)
+                await _write(self._call, pb.ConnectRequest(heartbeat=self._heartbeat(now)))
+            elif self._results:
+                await _write(self._call, pb.ConnectRequest(command_result=self._results.pop(0)))
+            else:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(min(report_due, self._outbox.heartbeat_due)):
+                        await news.wait()
+
+    def _heartbeat(self, now: float) -> pb.Heartbeat:
+        heartbeat = pb.Heartbeat()
+        for name, slot in self._runner.slots.items():
+            if late := round(slot.overdue(now) * 1000):
+                heartbeat.overdue[name].FromMilliseconds(late)
+        if (readings := self._runner.readings()) != self._readings:
+            heartbeat.readings.CopyFrom(pb.Readings(items=readings))
+            self._readings = readings
+        return heartbeat
