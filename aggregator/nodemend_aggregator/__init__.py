@@ -1,0 +1,1 @@
+"""The aggregator: keeps the cluster's fault state."""

@@ -1,0 +1,73 @@
+"""Checks what an agent sends. Bad text is repaired, so that no fault is lost over it; a bad shape is refused."""
+
+from collections.abc import Sized
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from nodemend import limits
+from nodemend.errors import NodemendError
+from nodemend.text import printable
+from nodemend.v1 import fault_pb2 as pb
+from nodemend.v1.agent_pb2 import Heartbeat, Hello, Report
+from nodemend_aggregator.refusal import invalid
+
+_LAST_SECOND = 253_402_300_799  # of the year 9999; JSON has no form for a later time
+
+
+def admit_hello(hello: Hello) -> None:
+    try:
+        limits.require_node_name(hello.node)
+    except NodemendError as error:
+        raise invalid(str(error)) from None
+    if not hello.boot_id:
+        raise invalid("the hello has no boot id")
+    _at_most(limits.LABELS, hello.labels, "labels")
+    labels = {printable(name): printable(value) for name, value in hello.labels.items()}
+    hello.labels.clear()
+    _repair(hello)
+    hello.labels.update(labels)
+
+
+def admit_report(report: Report) -> None:
+    _at_most(limits.CHECKS, report.checks, "checks")
+    _at_most(limits.FINDINGS, report.findings, "findings")
+    report.DiscardUnknownFields()  # a Finding's unknown fields would be read as a Fault's verdict
+    _repair(report)
+    checks = {check.name for check in report.checks}
+    if len(checks) < len(report.checks) or len({finding.id for finding in report.findings}) < len(report.findings):
+        raise invalid("the report repeats a check's name or a finding's id")
+    for finding in report.findings:
+        if not (finding.id and finding.kind and finding.check in checks):
+            raise invalid(f"finding {finding.id!r} lacks an id, a kind or a check that is in the report")
+        if not finding.ending or (finding.ending == pb.ENDING_EXPIRY and not finding.HasField("expire_time")):
+            raise invalid(f"finding {finding.id!r} does not say how it ends")
+        if not finding.HasField("last_seen"):
+            raise invalid(f"finding {finding.id!r} does not say when it was last seen")
+
+
+def admit_heartbeat(heartbeat: Heartbeat) -> None:
+    _at_most(limits.CHECKS, heartbeat.overdue, "overdue checks")
+    _at_most(limits.READINGS, heartbeat.readings.items, "readings")
+    heartbeat.DiscardUnknownFields()
+    _repair(heartbeat.readings)
+
+
+def _at_most(limit: int, items: Sized, what: str) -> None:
+    if len(items) > limit:
+        raise invalid(f"{len(items)} {what}; the limit for a node is {limit}")
+
+
+def _repair(message: Message) -> None:
+    """Leaves nothing that could steer a terminal or keep a listing of the whole fleet from being printed."""
+    if isinstance(message, Timestamp | Duration):
+        message.seconds = min(max(message.seconds, 0), _LAST_SECOND)
+        message.nanos = min(max(message.nanos, 0), 999_999_999)
+        return
+    for field, value in message.ListFields():
+        if isinstance(value, str):
+            setattr(message, field.name, printable(value))
+        elif field.message_type:
+            for part in value if field.is_repeated else [value]:
+                _repair(part)

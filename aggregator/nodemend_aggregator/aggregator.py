@@ -1,0 +1,131 @@
+"""Puts the aggregator together, and reloads its configuration."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from datetime import UTC, datetime
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from nodemend.adapters import Publisher
+from nodemend.config import AggregatorConfig
+from nodemend.errors import ConfigError
+from nodemend.transport import SERVER_OPTIONS
+from nodemend.v1 import agent_pb2_grpc, cluster_pb2_grpc
+from nodemend.v1.cluster_pb2 import Node
+from nodemend_aggregator import listener, records
+from nodemend_aggregator.api import ClusterApi
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.intake import Intake
+from nodemend_aggregator.publications import Publications
+from nodemend_aggregator.settings import Settings
+from nodemend_aggregator.store.database import open_database
+from nodemend_aggregator.store.store import Store, StoreError
+from nodemend_aggregator.sweep import keep_sweeping
+
+log = logging.getLogger(__name__)
+SERVICES = ("nodemend.v1.AgentService", "nodemend.v1.ClusterService")
+NEED_A_RESTART = ("listen", "state_dir", "kubernetes", "publishers")
+PRUNE_SECONDS = 600.0
+
+
+class Aggregator:
+    def __init__(self, config: AggregatorConfig, store: Store, stored: list[Node], publishers: Sequence[Publisher]):
+        self.fleet = Fleet(store, stored)
+        self.address = config.listen
+        self._started_with = config
+        self._store = store
+        self._publishers = publishers
+        self._settings = Settings(config)
+        self._intake = Intake(self.fleet, self._settings)
+        self._publications = Publications(self.fleet.view, self._settings, publishers)
+        self._reloaded = asyncio.Event()
+        self._reload_problem = ""
+
+    def problems(self) -> list[str]:
+        problems = [self._reload_problem, self.fleet.store_problem]
+        return [*filter(None, problems), *(problem for p in self._publishers for problem in p.problems())]
+
+    def reload(self, load: Callable[[], AggregatorConfig]) -> None:
+        """Takes a new configuration whole, or keeps the old one whole."""
+        try:
+            config = load()
+        except ConfigError as error:
+            self._reload_problem = f"reload refused, the earlier configuration stays: {error}"
+            log.error("%s", self._reload_problem)
+            return
+        fixed = [key for key in NEED_A_RESTART if getattr(config, key) != getattr(self._started_with, key)]
+        self._reload_problem = f"a change to {' and '.join(fixed)} takes effect only at a restart" if fixed else ""
+        if fixed:
+            log.warning("%s", self._reload_problem)
+        before = self._settings.intervals
+        self._settings.replace(config)
+        self._intake.push_settings()
+        self._publications.intervals_changed(before)
+        for name in self.fleet.records:
+            self.fleet.edit_later(name, self._rejudge)
+        self._reloaded.set()
+        log.info("configuration reloaded")
+
+    def _rejudge(self, record: Node) -> records.Outcome:
+        return records.rejudge(record, self._settings.policy, self._settings.disabled, datetime.now(UTC))
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        server = await self._server()
+        self.address = listener.bind(server, self.address)
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self.fleet.run())]
+            # The policy may have changed while we were down, and the old verdicts must not be published.
+            await asyncio.gather(*(self.fleet.edit(name, self._rejudge) for name in self.fleet.records))
+            for name in self.fleet.records:
+                self._publications.restore(name)
+            jobs = [keep_sweeping(self.fleet, self._settings, self._intake.links), self._keep_pruning()]
+            tasks += map(group.create_task, [*jobs, *(publisher.run() for publisher in self._publishers)])
+            await server.start()
+            try:
+                with self.fleet.listening(self._publications.changed):
+                    yield
+            finally:
+                await server.stop(grace=None)
+                for task in tasks:
+                    task.cancel()
+
+    async def _server(self) -> grpc.aio.Server:
+        server = grpc.aio.server(options=SERVER_OPTIONS)
+        api = ClusterApi(self.fleet, self._intake, self._store, self.problems)
+        agent_pb2_grpc.add_AgentServiceServicer_to_server(self._intake, server)
+        cluster_pb2_grpc.add_ClusterServiceServicer_to_server(api, server)
+        checks = health.aio.HealthServicer()
+        for service in SERVICES:
+            await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        reflection.enable_server_reflection([*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        return server
+
+    async def _keep_pruning(self) -> None:
+        while True:
+            self._reloaded.clear()
+            limit = self._settings.config.history
+            try:
+                await self._store.prune(datetime.now(UTC) - limit.retention.delta, limit.max_faults)
+            except StoreError as error:
+                log.error("cannot prune the history: %s", error)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._reloaded.wait(), min(PRUNE_SECONDS, limit.retention))
+
+
+@contextlib.asynccontextmanager
+async def start(
+    config: AggregatorConfig, publishers: Sequence[Publisher] = (), *, insecure: bool = False
+) -> AsyncIterator[Aggregator]:
+    """Serves for the length of the block."""
+    listener.require_allowed(config.listen, insecure=insecure)
+    with open_database(config.state_dir) as engine:
+        store = Store(engine)
+        aggregator = Aggregator(config, store, await store.records(), publishers)
+        async with aggregator.serving():
+            yield aggregator

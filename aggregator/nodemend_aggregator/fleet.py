@@ -1,0 +1,165 @@
+"""The cluster's fault state. Every change of a record passes through one queue, and is seen only once it is stored."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator
+
+import grpc
+
+from nodemend.policy import title
+from nodemend.text import word
+from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, AGENT_STATE_UNSPECIFIED, Node
+from nodemend_aggregator import views
+from nodemend_aggregator.presence import Presence
+from nodemend_aggregator.records import Outcome, copy
+from nodemend_aggregator.refusal import Refusal
+from nodemend_aggregator.store.store import Change, Store, StoreError
+
+log = logging.getLogger(__name__)
+BATCH = 200  # edits that share one transaction, and so one wait for the disk
+
+Edit = Callable[[Node], Outcome]
+
+
+@dataclasses.dataclass(slots=True)
+class _Request:
+    name: str
+    presence: Presence
+    edit: Edit
+    arrive: Callable[[], None] | None
+    done: asyncio.Future[Outcome] | None
+
+
+class Fleet:
+    def __init__(self, store: Store, records: list[Node]) -> None:
+        self._store = store
+        self._requests: asyncio.Queue[_Request] = asyncio.Queue()
+        self._listeners: list[Callable[[str], None]] = []
+        self.store_problem = ""
+        self.records = {record.name: record for record in records}
+        self.presence = {
+            record.name: Presence(
+                silent=record.agent_state == AGENT_STATE_SILENT,
+                last_heard=record.last_heard_time.ToNanoseconds() / 1e9,
+            )
+            for record in records
+        }
+
+    def view(self, name: str) -> Node | None:
+        record = self.records.get(name)
+        return None if record is None else views.view(record, self.presence[name])
+
+    @contextlib.contextmanager
+    def listening(self, listener: Callable[[str], None]) -> Iterator[None]:
+        """Calls `listener` with the name of each node whose view changes, readings and heartbeats aside."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    def announce(self, name: str) -> None:
+        if name in self.records:
+            self._tell(name)
+
+    def edit(self, name: str, edit: Edit, *, arrive: Callable[[], None] | None = None) -> asyncio.Future[Outcome]:
+        """Resolves once the outcome is committed.
+
+        `arrive` marks a report, which may create the record. It is called between the commit and the announcement.
+        """
+        done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._requests.put_nowait(_Request(name, self.presence[name], edit, arrive, done))
+        return done
+
+    def edit_later(self, name: str, edit: Edit = lambda record: Outcome(copy(record))) -> None:
+        """For a change that nobody waits for. With no edit, only the node's silence is stored."""
+        self._requests.put_nowait(_Request(name, self.presence[name], edit, None, None))
+
+    async def run(self) -> None:
+        while True:
+            batch = [await self._requests.get()]
+            batch += [self._requests.get_nowait() for _ in range(min(BATCH - 1, self._requests.qsize()))]
+            await self._commit(batch)
+            await asyncio.sleep(0)  # a batch that changes nothing never waits, and a long queue must not starve streams
+
+    async def _commit(self, batch: list[_Request]) -> None:
+        drafts: dict[str, Node | None] = {}
+        changes: list[Change] = []
+        outcomes: list[tuple[_Request, Outcome]] = []
+        for request in batch:
+            before = drafts.get(request.name, self.records.get(request.name))
+            try:
+                outcome = self._draft(request, before)
+            except Refusal as refusal:
+                _finish(request, refusal)
+                continue
+            outcomes.append((request, outcome))
+            if outcome.record != before:
+                if outcome.record is not None:
+                    outcome.record.last_heard_time.FromNanoseconds(int(request.presence.last_heard * 1e9))
+                drafts[request.name] = outcome.record
+                changes.append(Change(request.name, before, outcome.record, outcome.ended))
+        try:
+            await self._save(changes)
+        except Refusal as refusal:
+            for request, _ in outcomes:
+                _finish(request, refusal)
+            return
+        for name, record in drafts.items():
+            if record is None:
+                self.records.pop(name, None)
+            else:
+                self.records[name] = record
+        for request, outcome in outcomes:
+            if request.arrive:
+                self.presence.setdefault(request.name, request.presence)  # swept away if the stream broke meanwhile
+                request.arrive()
+            _finish(request, outcome)
+        for name in drafts:
+            self._tell(name)
+        for change in changes:
+            _log(change)
+
+    def _draft(self, request: _Request, before: Node | None) -> Outcome:
+        if before is None and not request.arrive:
+            raise Refusal(grpc.StatusCode.NOT_FOUND, f"no node is named {request.name}")
+        outcome = request.edit(before or Node())
+        if outcome.record is not None:
+            # Stored so that a restart of the aggregator does not bring a silent node back to life.
+            silent = request.presence.silent and not request.arrive
+            outcome.record.agent_state = AGENT_STATE_SILENT if silent else AGENT_STATE_UNSPECIFIED
+        return outcome
+
+    async def _save(self, changes: list[Change]) -> None:
+        if not changes:
+            return
+        try:
+            await self._store.save(changes)
+        except StoreError as error:
+            if str(error) != self.store_problem:
+                log.error("%s", error)
+            self.store_problem = str(error)
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, str(error)) from None
+        self.store_problem = ""
+
+    def _tell(self, name: str) -> None:
+        for listener in self._listeners:
+            listener(name)
+
+
+def _finish(request: _Request, result: Outcome | Refusal) -> None:
+    if request.done is None or request.done.cancelled():
+        return
+    if isinstance(result, Refusal):
+        request.done.set_exception(result)
+    else:
+        request.done.set_result(result)
+
+
+def _log(change: Change) -> None:
+    for fault in change.ended:
+        log.info("%s: %s ended: %s", change.name, title(fault), word(fault, "end_reason"))
+    for fault in change.begun:
+        log.info("%s: %s is %s: %s", change.name, title(fault), word(fault, "level"), fault.message)

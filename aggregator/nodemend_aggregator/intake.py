@@ -1,0 +1,157 @@
+"""The aggregator's end of AgentService.Connect."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime
+
+import grpc
+
+from nodemend import limits
+from nodemend.v1 import agent_pb2 as pb
+from nodemend.v1.agent_pb2_grpc import AgentServiceServicer
+from nodemend.v1.cluster_pb2 import Node
+from nodemend_aggregator import admission, records
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.link import Link
+from nodemend_aggregator.presence import THROTTLED_SECONDS, Presence, stale_checks
+from nodemend_aggregator.refusal import Refusal, invalid
+from nodemend_aggregator.settings import Settings
+
+log = logging.getLogger(__name__)
+GREETING_SECONDS = 30.0  # from opening a stream to its first report
+
+Context = grpc.aio.ServicerContext[pb.ConnectRequest, pb.ConnectResponse]
+Requests = AsyncIterator[pb.ConnectRequest]
+
+
+class Intake(AgentServiceServicer):
+    def __init__(self, fleet: Fleet, settings: Settings) -> None:
+        self._fleet = fleet
+        self._settings = settings
+        self.links: dict[str, Link] = {}
+
+    async def Connect(self, requests: Requests, context: Context) -> None:  # type: ignore[override]
+        refusal: BaseException | None = None
+        try:
+            async with asyncio.timeout(GREETING_SECONDS) as patience:
+                first = await anext(requests, pb.ConnectRequest())
+                if not first.HasField("hello"):
+                    raise invalid("the first message must be a hello")
+                admission.admit_hello(first.hello)
+                link = Link(first.hello, hang_up=lambda: None if patience.expired() else patience.reschedule(0))
+                with self._claim(link):
+                    async with asyncio.TaskGroup() as tasks:
+                        tasks.create_task(_pump(link, context))
+                        await self._receive(link, requests, patience)
+        except* Refusal as refusals:
+            refusal = refusals.exceptions[0]
+        except* TimeoutError:
+            refusal = Refusal(grpc.StatusCode.UNAVAILABLE, "this stream stalled, or a newer one took its place")
+        if isinstance(refusal, Refusal):
+            await context.abort(refusal.code, str(refusal))
+
+    def push_settings(self) -> None:
+        for link in list(self.links.values()):
+            link.send(self._settings.welcome)
+
+    def push_clearances(self, record: Node) -> None:
+        if link := self.links.get(record.name):
+            link.send(pb.ConnectResponse(command=pb.Command(clear=pb.ClearCommand(findings=record.clearances))))
+
+    @contextlib.contextmanager
+    def _claim(self, link: Link) -> Iterator[None]:
+        """A name has one stream. Two machines taking turns would each end the other's faults with their boot ids."""
+        name, fleet = link.hello.node, self._fleet
+        if rival := self.links.get(name):
+            same_agent = link.hello.instance_id and link.hello.instance_id == rival.hello.instance_id
+            if not (same_agent or fleet.presence[name].silent):
+                raise Refusal(grpc.StatusCode.ALREADY_EXISTS, f"another agent is already reporting as {name}")
+            rival.hang_up()
+        if name not in fleet.presence and len(fleet.presence) >= limits.NODES:
+            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, f"the fleet is at its limit of {limits.NODES} nodes")
+        presence = fleet.presence.setdefault(name, Presence())
+        self.links[name] = link
+        try:
+            yield
+        finally:
+            if self.links.get(name) is link:
+                del self.links[name]
+                presence.connected = False
+                fleet.announce(name)
+
+    async def _receive(self, link: Link, requests: Requests, patience: asyncio.Timeout) -> None:
+        name = link.hello.node
+        presence = self._fleet.presence[name]
+        link.send(self._settings.welcome)
+        reported = False
+        async for request in requests:
+            body = request.WhichOneof("body")
+            if body == "hello" or (not reported and body != "report"):
+                raise invalid("a stream starts with one hello, and then a report")
+            if not reported:
+                patience.reschedule(None)
+                reported = True
+            presence.last_heard = time.time()
+            presence.silent_at = math.inf  # the time that we take over a message is not the agent's silence
+            try:
+                await self._throttle(name, presence)
+                if body == "report":
+                    await self._report(link, presence, request.report)
+                elif body == "heartbeat":
+                    self._heartbeat(name, presence, request.heartbeat)
+                elif body == "command_result":
+                    link.answered(request.command_result)
+            finally:
+                presence.silent_at = asyncio.get_running_loop().time() + self._settings.intervals.silence
+        link.outgoing.put_nowait(None)
+
+    async def _throttle(self, name: str, presence: Presence) -> None:
+        """Not reading pushes back through HTTP/2 flow control, so nothing is dropped and nothing queues here."""
+        now = asyncio.get_running_loop().time()
+        if delay := presence.delay(now, self._settings.intervals):
+            marked = presence.throttled_until is not None
+            presence.throttled_until = now + THROTTLED_SECONDS
+            if not marked:
+                log.warning("%s: its agent sends more than the intervals allow, and is being slowed down", name)
+                self._fleet.announce(name)
+            await asyncio.sleep(delay)
+
+    async def _report(self, link: Link, presence: Presence, report: pb.Report) -> None:
+        admission.admit_report(report)
+        name, settings = link.hello.node, self._settings
+
+        def edit(record: Node) -> records.Outcome:
+            return records.apply_report(
+                record, link.hello, report, settings.policy, settings.disabled, datetime.now(UTC)
+            )
+
+        def arrive() -> None:
+            if self.links.get(name) is link and (presence.silent or not presence.connected):
+                presence.silent, presence.connected = False, True
+                self._fleet.announce(name)
+
+        record = (await self._fleet.edit(name, edit, arrive=arrive)).record
+        link.send(pb.ConnectResponse(acknowledgement=pb.Acknowledgement(sequence=report.sequence)))
+        if record and {finding.id for finding in report.findings} & {clearance.id for clearance in record.clearances}:
+            self.push_clearances(record)
+
+    def _heartbeat(self, name: str, presence: Presence, heartbeat: pb.Heartbeat) -> None:
+        admission.admit_heartbeat(heartbeat)
+        if heartbeat.HasField("readings"):
+            presence.readings = heartbeat.readings.items
+        stale = stale_checks(heartbeat, self._fleet.records[name].checks)
+        if presence.silent:
+            log.info("%s: its agent is heard again", name)
+            self._fleet.edit_later(name)
+        if presence.silent or stale != presence.stale:
+            presence.silent, presence.stale = False, stale
+            self._fleet.announce(name)
+
+
+async def _pump(link: Link, context: Context) -> None:
+    while (message := await link.outgoing.get()) is not None:
+        await context.write(message)

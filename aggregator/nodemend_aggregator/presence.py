@@ -1,0 +1,42 @@
+"""What is known of a node only in memory: whether it is heard, and how fast. Pure: the caller brings the time."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+
+from nodemend.config import Intervals
+from nodemend.v1.agent_pb2 import Heartbeat
+from nodemend.v1.fault_pb2 import CheckStatus, Reading
+
+BURST = 20  # messages
+URGENT_RATE = 4.0  # messages a second, beyond the intervals, for new findings
+THROTTLED_SECONDS = 10.0  # how long the mark outlasts the last delay
+
+
+@dataclasses.dataclass(slots=True)
+class Presence:
+    """Times are monotonic seconds, except `last_heard`."""
+
+    silent_at: float = 0.0
+    silent: bool = False
+    connected: bool = False  # has reported on its present stream
+    last_heard: float = 0.0  # wall clock
+    readings: Sequence[Reading] = ()
+    stale: frozenset[str] = frozenset()
+    throttled_until: float | None = None
+    _paid_until: float = -math.inf
+
+    def delay(self, now: float, intervals: Intervals) -> float:
+        """Counts one message, and says how long it must wait. An agent that keeps to the intervals never waits."""
+        cost = 1 / (1 / intervals.heartbeat + 1 / min(intervals.report, intervals.refresh) + URGENT_RATE)
+        self._paid_until = max(self._paid_until, now - BURST * cost) + cost
+        return max(0.0, self._paid_until - now)
+
+
+def stale_checks(heartbeat: Heartbeat, checks: Iterable[CheckStatus]) -> frozenset[str]:
+    late = heartbeat.overdue
+    return frozenset(
+        check.name
+        for check in (checks if late else ())
+        if check.name in late and late[check.name].ToNanoseconds() >= 3 * check.period.ToNanoseconds()
+    )

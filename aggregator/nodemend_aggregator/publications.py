@@ -1,0 +1,96 @@
+"""Decides when publishers hear of a node: the `report` gap and the `refresh` interval."""
+
+import asyncio
+import dataclasses
+import math
+import random
+from collections.abc import Callable, Sequence
+
+from nodemend.adapters import Publisher
+from nodemend.config import Intervals
+from nodemend.policy import serious
+from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, Node
+from nodemend_aggregator.settings import Settings
+from nodemend_aggregator.views import BROKEN_CHECK
+
+
+@dataclasses.dataclass(slots=True)
+class _Pace:
+    refresh: asyncio.TimerHandle
+    published_at: float = -math.inf
+    troubles: dict[object, int] = dataclasses.field(default_factory=dict)
+    waiting: asyncio.TimerHandle | None = None
+
+
+class Publications:
+    def __init__(self, view: Callable[[str], Node | None], settings: Settings, publishers: Sequence[Publisher]) -> None:
+        self._view = view
+        self._settings = settings
+        self._publishers = publishers
+        self._loop = asyncio.get_running_loop()
+        self._paces: dict[str, _Pace] = {}
+
+    def restore(self, name: str) -> None:
+        """Hands over a stored node. That is no change, so it does not start a gap."""
+        self.changed(name)
+        if pace := self._paces.get(name):
+            pace.published_at = -math.inf
+
+    def changed(self, name: str) -> None:
+        if not self._publishers:
+            return
+        node = self._view(name)
+        if node is None or node.simulated:
+            self._withdraw(name)
+            return
+        if name not in self._paces:
+            # The first refresh comes early by a random amount, which spreads a fleet that appeared all at once.
+            self._paces[name] = _Pace(self._refresh_in(name, random.uniform(0.5, 1)))
+        pace = self._paces[name]
+        due = pace.published_at + self._settings.intervals.report
+        worse = any(rank > pace.troubles.get(key, 0) for key, rank in _troubles(node).items())
+        if worse or self._loop.time() >= due:
+            self._publish(name, node=node)
+        elif pace.waiting is None:
+            pace.waiting = self._loop.call_at(due, self._publish, name)
+
+    def intervals_changed(self, before: Intervals) -> None:
+        intervals = self._settings.intervals
+        for name, pace in self._paces.items():
+            if intervals.refresh != before.refresh:
+                pace.refresh.cancel()
+                pace.refresh = self._refresh_in(name, random.random())
+            if pace.waiting:
+                pace.waiting.cancel()
+                pace.waiting = self._loop.call_at(pace.published_at + intervals.report, self._publish, name)
+
+    def _refresh_in(self, name: str, share: float) -> asyncio.TimerHandle:
+        return self._loop.call_later(share * self._settings.intervals.refresh, self._refresh, name)
+
+    def _refresh(self, name: str) -> None:
+        self._paces[name].refresh = self._refresh_in(name, 1)
+        self._publish(name, refresh=True)
+
+    def _publish(self, name: str, *, node: Node | None = None, refresh: bool = False) -> None:
+        node, pace = node or self._view(name), self._paces[name]
+        assert node  # withdrawing a node cancels its timers
+        if pace.waiting:
+            pace.waiting.cancel()
+        pace.waiting, pace.published_at, pace.troubles = None, self._loop.time(), _troubles(node)
+        for publisher in self._publishers:
+            publisher.publish(node, refresh=refresh)
+
+    def _withdraw(self, name: str) -> None:
+        if pace := self._paces.pop(name, None):
+            pace.refresh.cancel()
+            if pace.waiting:
+                pace.waiting.cancel()
+            for publisher in self._publishers:
+                publisher.withdraw(name)
+
+
+def _troubles(node: Node) -> dict[object, int]:
+    """A change is for the worse when one of these appears or rises."""
+    troubles: dict[object, int] = {("fault", fault.id): fault.level for fault in serious(node.faults)}
+    troubles |= {("check", check.name): 1 for check in node.checks if check.state in BROKEN_CHECK}
+    return troubles | {"silent": node.agent_state == AGENT_STATE_SILENT, "held": node.HasField("hold")}

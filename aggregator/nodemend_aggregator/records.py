@@ -1,0 +1,155 @@
+"""How a node's stored record changes. Pure: each function takes a record and a time and returns an Outcome.
+
+A record is a Node message without the fields that `views` derives.
+"""
+
+import dataclasses
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import TypeAlias
+
+from nodemend import limits
+from nodemend.policy import Policy, covers, worst_first
+from nodemend.v1 import fault_pb2 as pb
+from nodemend.v1.agent_pb2 import Hello, Report
+from nodemend.v1.cluster_pb2 import Node
+
+EndReason: TypeAlias = pb.EndReason.ValueType
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    record: Node | None  # None when the node is forgotten
+    ended: list[pb.Fault] = dataclasses.field(default_factory=list)
+
+
+def copy(record: Node) -> Node:
+    twin = Node()
+    twin.CopyFrom(record)
+    return twin
+
+
+def apply_report(
+    before: Node, hello: Hello, report: Report, policy: Policy, disabled: Collection[str], now: datetime
+) -> Outcome:
+    """Takes in a snapshot. A fault that it lacks ends only if the snapshot proves that it is over."""
+    uuids = before.machine.system_uuid, hello.machine.system_uuid
+    new_machine = all(uuids) and uuids[0] != uuids[1]
+    new_boot = new_machine or before.boot_id != hello.boot_id
+    states = {check.name: check.state for check in report.checks} | dict.fromkeys(disabled, pb.CHECK_STATE_DISABLED)
+
+    clearances = {} if new_boot else {clearance.id: clearance for clearance in before.clearances}
+    found: dict[str, pb.Fault] = {}
+    for finding in report.findings:
+        if finding.id in clearances and covers(clearances[finding.id], finding):
+            continue
+        clearances.pop(finding.id, None)
+        if states[finding.check] != pb.CHECK_STATE_DISABLED:
+            found[finding.id] = fault = policy.judge(finding)
+            fault.node = hello.node
+            fault.start_time.FromDatetime(now)
+
+    ended = []
+    for old in before.faults:
+        if new_machine or (new_boot and old.ending in (pb.ENDING_NEW_BOOT, pb.ENDING_EXPIRY)):
+            ended.append(_ended(old, pb.END_REASON_NEW_BOOT, now))
+        elif old.id in found and found[old.id].symptom != old.symptom:
+            ended.append(_ended(old, pb.END_REASON_SUPERSEDED, now))
+        elif old.id in found:
+            found[old.id].start_time.CopyFrom(old.start_time)
+        elif reason := _why_over(old, states.get(old.check), report):
+            ended.append(_ended(old, reason, now))
+        else:
+            found[old.id] = policy.judge(old)
+
+    # At the limit, what is worst and then what is newest stays.
+    ranked = sorted(found.values(), key=lambda fault: (-fault.level, -fault.last_seen.ToNanoseconds(), fault.id))
+    open_ids = {fault.id for fault in before.faults} - {fault.id for fault in ended}
+    ended += [_ended(f, pb.END_REASON_SUPERSEDED, now) for f in ranked[limits.FINDINGS :] if f.id in open_ids]
+
+    record = copy(before)
+    for field in ("faults", "checks", "labels", "clearances"):
+        record.ClearField(field)
+    record.name, record.boot_id, record.simulated = hello.node, hello.boot_id, hello.simulated
+    record.agent_version = hello.version
+    record.machine.CopyFrom(hello.machine)
+    record.labels.update(hello.labels)
+    record.clearances.extend(clearances.values())
+    record.faults.extend(worst_first(ranked[: limits.FINDINGS]))
+    # An agent that has only restarted says nothing new about a check by not having run it yet.
+    earlier = {} if new_boot else {check.name: check for check in before.checks}
+    for check in report.checks:
+        record.checks.append(earlier.get(check.name, check) if check.state == pb.CHECK_STATE_PENDING else check)
+    return Outcome(record, ended)
+
+
+def _why_over(fault: pb.Fault, state: pb.CheckState.ValueType | None, report: Report) -> EndReason | None:
+    if state == pb.CHECK_STATE_DISABLED:
+        return pb.END_REASON_CHECK_DISABLED
+    if fault.ending == pb.ENDING_NEXT_PASS and state == pb.CHECK_STATE_OK:
+        return pb.END_REASON_PASSED
+    if fault.ending == pb.ENDING_EXPIRY and fault.expire_time.ToNanoseconds() <= report.report_time.ToNanoseconds():
+        return pb.END_REASON_EXPIRED
+    return None
+
+
+def rejudge(before: Node, policy: Policy, disabled: Collection[str], now: datetime) -> Outcome:
+    """Applies a new configuration, also to a node whose agent is away."""
+    off = [fault for fault in before.faults if fault.check in disabled]
+    record = _with_faults(before, policy.judge_all(fault for fault in before.faults if fault.check not in disabled))
+    return Outcome(record, [_ended(fault, pb.END_REASON_CHECK_DISABLED, now) for fault in off])
+
+
+def clear(before: Node, ids: Collection[str], now: datetime) -> Outcome:
+    """Ends these faults, or all. The clearances keep them from returning with the agent's next snapshot."""
+    cleared = {fault.id: fault for fault in before.faults if not ids or fault.id in ids}
+    record = _with_faults(before, (fault for fault in before.faults if fault.id not in cleared))
+    record.clearances.extend(pb.Clearance(id=fault.id, last_seen=fault.last_seen) for fault in cleared.values())
+    del record.clearances[: max(0, len(record.clearances) - limits.FINDINGS)]
+    return Outcome(record, [_ended(fault, pb.END_REASON_CLEARED, now) for fault in cleared.values()])
+
+
+def forget(before: Node, now: datetime) -> Outcome:
+    return Outcome(None, [_ended(fault, pb.END_REASON_FORGOTTEN, now) for fault in before.faults])
+
+
+def hold(before: Node, reason: str, now: datetime) -> Outcome:
+    record = copy(before)
+    record.hold.reason = reason
+    if not before.HasField("hold"):
+        record.hold.start_time.FromDatetime(now)
+    return Outcome(record)
+
+
+def maintain(before: Node, until: datetime) -> Outcome:
+    record = copy(before)
+    record.maintenance_end_time.FromDatetime(until)
+    return Outcome(record)
+
+
+def release(before: Node) -> Outcome:
+    record = copy(before)
+    record.ClearField("hold")
+    record.ClearField("maintenance_end_time")
+    return Outcome(record)
+
+
+def end_maintenance(before: Node, now: datetime) -> Outcome:
+    record = copy(before)
+    if before.maintenance_end_time.ToDatetime(now.tzinfo) <= now:
+        record.ClearField("maintenance_end_time")
+    return Outcome(record)
+
+
+def _with_faults(before: Node, faults: Iterable[pb.Fault]) -> Node:
+    record = copy(before)
+    record.ClearField("faults")
+    record.faults.extend(faults)
+    return record
+
+
+def _ended(fault: pb.Fault, reason: EndReason, now: datetime) -> pb.Fault:
+    ended = pb.Fault(end_reason=reason)
+    ended.MergeFrom(fault)
+    ended.end_time.FromDatetime(max(now, fault.start_time.ToDatetime(now.tzinfo)))  # the clock may have stepped back
+    return ended

@@ -1,0 +1,23 @@
+"""The configuration in force, in the forms that the aggregator's parts use. A reload replaces it in one step."""
+
+from nodemend.config import AggregatorConfig
+from nodemend.policy import Policy
+from nodemend.v1.agent_pb2 import ConnectResponse, Welcome
+
+
+class Settings:
+    def __init__(self, config: AggregatorConfig) -> None:
+        self.replace(config)
+
+    def replace(self, config: AggregatorConfig) -> None:
+        self.config = config
+        self.intervals = config.intervals
+        self.disabled = config.checks.disabled
+        self.policy = Policy(config.policy)
+        welcome = Welcome(disabled_checks=self.disabled)
+        welcome.heartbeat.FromTimedelta(self.intervals.heartbeat.delta)
+        welcome.report.FromTimedelta(self.intervals.report.delta)
+        welcome.refresh.FromTimedelta(self.intervals.refresh.delta)
+        for name, period in self.intervals.checks.by_name().items():
+            welcome.check_periods[name].FromTimedelta(period.delta)
+        self.welcome = ConnectResponse(welcome=welcome)

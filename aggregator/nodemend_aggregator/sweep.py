@@ -1,0 +1,54 @@
+"""What happens because time passed and nothing was said."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Container
+from datetime import UTC, datetime
+
+from nodemend.transport import RECONNECT_SECONDS
+from nodemend_aggregator import records
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Container[str]) -> None:
+    loop = asyncio.get_running_loop()
+    # Agents may be at the top of their backoff when we come back.
+    _give_time(fleet, loop.time() + max(settings.intervals.silence, 1.5 * RECONNECT_SECONDS))
+    while True:
+        pause = min(1.0, settings.intervals.heartbeat / 2)
+        expected = loop.time() + pause
+        await asyncio.sleep(pause)
+        if loop.time() - expected > settings.intervals.heartbeat:
+            # We were frozen, and the heartbeats are waiting in the sockets. The agents were not silent.
+            _give_time(fleet, loop.time() + settings.intervals.silence)
+        _sweep(fleet, linked, loop.time())
+
+
+def _give_time(fleet: Fleet, until: float) -> None:
+    for presence in fleet.presence.values():
+        presence.silent_at = max(presence.silent_at, until)
+
+
+def _sweep(fleet: Fleet, linked: Container[str], now: float) -> None:
+    wall = datetime.now(UTC)
+    second = wall.timestamp()
+    for name, presence in list(fleet.presence.items()):
+        record = fleet.records.get(name)
+        if record is None:  # forgotten, or it never got as far as a report
+            if name not in linked:
+                del fleet.presence[name]
+            continue
+        if not presence.silent and now >= presence.silent_at:
+            log.warning("%s: its agent is silent", name)
+            presence.silent = True
+            fleet.announce(name)
+            fleet.edit_later(name)
+        if presence.throttled_until is not None and now >= presence.throttled_until:
+            presence.throttled_until = None
+            fleet.announce(name)
+        if record.HasField("maintenance_end_time") and record.maintenance_end_time.seconds <= second:
+            fleet.edit_later(name, functools.partial(records.end_maintenance, now=wall))

@@ -1,0 +1,54 @@
+"""A node as the API and the publishers see it: its record, its presence and what follows from them."""
+
+from fnmatch import fnmatchcase
+
+from nodemend.v1 import cluster_pb2 as pb
+from nodemend.v1 import fault_pb2
+from nodemend_aggregator import records
+from nodemend_aggregator.presence import Presence
+
+BROKEN_CHECK = (fault_pb2.CHECK_STATE_FAILING, fault_pb2.CHECK_STATE_STALE)
+
+
+def view(record: pb.Node, presence: Presence) -> pb.Node:
+    node = records.copy(record)
+    node.readings.extend(presence.readings)
+    node.last_heard_time.FromNanoseconds(int(presence.last_heard * 1e9))
+    if presence.silent:
+        node.agent_state = pb.AGENT_STATE_SILENT
+    else:
+        node.agent_state = pb.AGENT_STATE_CONNECTED if presence.connected else pb.AGENT_STATE_DISCONNECTED
+    for check in node.checks:
+        if check.name in presence.stale:
+            check.state = fault_pb2.CHECK_STATE_STALE
+    node.health = _health(node)
+    if not node.HasField("maintenance_end_time"):
+        reasons = {
+            pb.ATTENTION_FAULT: node.health in (pb.HEALTH_DEGRADED, pb.HEALTH_UNHEALTHY),
+            pb.ATTENTION_SILENT: presence.silent,
+            pb.ATTENTION_CHECK: any(check.state in BROKEN_CHECK for check in node.checks),
+            pb.ATTENTION_THROTTLED: presence.throttled_until is not None,
+            pb.ATTENTION_HELD: node.HasField("hold"),
+        }
+        node.attention.extend(reason for reason, applies in reasons.items() if applies)
+    return node
+
+
+def _health(node: pb.Node) -> pb.Health.ValueType:
+    worst = max((fault.level for fault in node.faults), default=fault_pb2.LEVEL_NOTICE)
+    if worst == fault_pb2.LEVEL_CRITICAL:
+        return pb.HEALTH_UNHEALTHY
+    if worst == fault_pb2.LEVEL_DEGRADED:
+        return pb.HEALTH_DEGRADED
+    checked = any(check.state == fault_pb2.CHECK_STATE_OK for check in node.checks)
+    return pb.HEALTH_HEALTHY if checked and node.agent_state != pb.AGENT_STATE_SILENT else pb.HEALTH_UNKNOWN
+
+
+def matches(node: pb.Node, where: pb.NodeFilter) -> bool:
+    return (
+        (not where.names or any(fnmatchcase(node.name, pattern) for pattern in where.names))
+        and (not where.health or node.health in where.health)
+        and all(node.labels.get(name) == value for name, value in where.labels.items())
+        and (not where.kinds or any(fault.kind in where.kinds for fault in node.faults))
+        and (not where.attention or bool(node.attention))
+    )
