@@ -1,0 +1,107 @@
+"""Which conditions a Node should have, and the patch that gets it there. Pure."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from nodemend import kinds
+from nodemend.kinds import Area
+from nodemend.policy import serious, title
+from nodemend.text import printable, word
+from nodemend.v1 import fault_pb2 as pb
+from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, Node
+
+# A condition is ours if its message starts with this. It needs no memory, and managedFields can be absent.
+MARK = "nodemend: "
+
+# Each area's condition, and the checks that have to pass before it can be called False.
+AREAS = {
+    Area.GPU: ("GPUError", {"kernel-log"}),
+    Area.HARDWARE: ("HardwareError", {"kernel-log"}),
+    Area.STORAGE: ("StorageError", {"kernel-log", "host"}),
+    Area.NETWORK: ("NetworkError", {"kernel-log", "host"}),
+    Area.HOST: ("HostError", {"kernel-log", "host"}),
+}
+_ABSENT = (pb.CHECK_STATE_UNSUPPORTED, pb.CHECK_STATE_DISABLED)
+
+
+class Condition(NamedTuple):
+    status: str
+    reason: str
+    message: str
+
+    @property
+    def ours(self) -> bool:
+        return self.message.startswith(MARK)
+
+
+def desired(node: Node, prefix: str) -> dict[str, Condition]:
+    """Messages hold no counts or times, so a fault that repeats causes no write."""
+    conditions = {}
+    for area, (name, sources) in AREAS.items():
+        faults = [fault for fault in serious(node.faults) if kinds.area(fault.kind) == area]
+        checks = [check for check in node.checks if check.name in sources and check.state not in _ABSENT]
+        unsure = [check.name for check in checks if check.state != pb.CHECK_STATE_OK]
+        if faults:
+            conditions[name] = _condition("True", reason(faults[0]), _summary(faults))
+        elif unsure:
+            conditions[name] = _condition("Unknown", "NotChecked", f"no verdict from {', '.join(unsure)}")
+        elif checks:
+            conditions[name] = _condition("False", "NoFault", "checked, and no fault found")
+
+    if node.agent_state == AGENT_STATE_SILENT:
+        conditions["AgentSilent"] = _condition("True", "HeartbeatsMissed", "the agent has missed three heartbeats")
+    else:
+        conditions["AgentSilent"] = _condition("False", "AgentHeard", "the agent is reporting")
+
+    broken = [c for c in node.checks if c.state in (pb.CHECK_STATE_FAILING, pb.CHECK_STATE_STALE)]
+    if broken:
+        why = "; ".join(f"{check.name}: {check.message or word(check, 'state')}" for check in broken)
+        conditions["CheckFailing"] = _condition("True", "CheckCannotRun", why)
+    else:
+        conditions["CheckFailing"] = _condition("False", "ChecksRun", "no check is failing")
+
+    if node.HasField("hold"):
+        conditions["OperatorHold"] = _condition("True", "Held", node.hold.reason)
+    return {prefix + name: condition for name, condition in conditions.items()}
+
+
+def patch(
+    wanted: Mapping[str, Condition], present: Mapping[str, Condition], now: datetime, *, refresh: bool
+) -> list[dict[str, str]]:
+    """The `conditions` of a strategic merge patch; empty when there is nothing to write."""
+    stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+    items = [{"type": name, "$patch": "delete"} for name, old in present.items() if old.ours and name not in wanted]
+    for name, new in wanted.items():
+        old = present.get(name)
+        if (old and not old.ours) or (old == new and not refresh):
+            continue
+        items.append({"type": name, **new._asdict(), "lastHeartbeatTime": stamp})
+        if old is None or old.status != new.status:
+            items[-1]["lastTransitionTime"] = stamp
+    return items
+
+
+def taken(wanted: Mapping[str, Condition], present: Mapping[str, Condition]) -> list[str]:
+    """Conditions that we would write, if someone else had not been there first."""
+    return [name for name in wanted if name in present and not present[name].ours]
+
+
+def reason(fault: pb.Fault) -> str:
+    """In CamelCase, such as `Xid79` or `GpuOffBus`."""
+    parts = re.findall(r"[A-Za-z0-9]+", f"{fault.kind} {fault.code or fault.symptom}")
+    return "".join(part.capitalize() for part in parts)[:100] or "Fault"
+
+
+def describe(fault: pb.Fault) -> str:
+    return f"{title(fault)} ({word(fault, 'level')}, remedy {word(fault, 'remedy')}): {fault.message}"
+
+
+def _summary(faults: Sequence[pb.Fault]) -> str:
+    others = ", ".join(map(title, faults[1:]))
+    return printable(describe(faults[0]), 400) + (f"; also {others}" if others else "")
+
+
+def _condition(status: str, why: str, message: str) -> Condition:
+    return Condition(status, why, printable(MARK + message, 800))

@@ -1,0 +1,172 @@
+"""Brings each Node's conditions in line with the fault state, and records the changes as Events."""
+
+import asyncio
+import collections
+import logging
+from datetime import UTC, datetime
+
+from nodemend.adapters import Publisher
+from nodemend.config import AggregatorConfig
+from nodemend.v1.cluster_pb2 import AGENT_STATE_CONNECTED, Node
+from nodemend_adapters.kubernetes import conditions, events
+from nodemend_adapters.kubernetes.api import Api, KubeError, KubeNode
+from nodemend_adapters.kubernetes.mirror import Mirror, retry_delay
+
+log = logging.getLogger(__name__)
+WORKERS = 8  # the API server, not this client, limits the rate beyond that
+EVENT_BACKLOG = 10_000
+ORPHAN_SECONDS = 120.0  # after a start with a new store, how long agents have to claim their Nodes' conditions
+
+
+def create(config: AggregatorConfig) -> Publisher:
+    assert config.kubernetes is not None
+    return KubernetesPublisher(Api(config.kubernetes.kubeconfig), config.kubernetes.condition_prefix)
+
+
+class KubernetesPublisher:
+    def __init__(self, api: Api, prefix: str) -> None:
+        self._api = api
+        self._prefix = prefix
+        self._mirror = Mirror(api, self._enqueue)
+        self._wanted: dict[str, Node] = {}
+        self._told: dict[str, Node] = {}  # the state that Events have been made for
+        self._restored: dict[str, Node] = {}  # the state that an earlier aggregator probably made Events for
+        self._withdrawn: set[str] = set()
+        self._refresh: set[str] = set()
+        self._queue: asyncio.Queue[str] = asyncio.Queue()
+        self._dirty: set[str] = set()
+        self._busy: set[str] = set()
+        self._failures: collections.Counter[str] = collections.Counter()
+        self._trouble: dict[str, str] = {}
+        self._events: asyncio.Queue[tuple[KubeNode, events.Event, datetime]] = asyncio.Queue(EVENT_BACKLOG)
+        self._event_problem = ""
+        self._sweep_orphans = False
+
+    def publish(self, node: Node, *, refresh: bool) -> None:
+        self._wanted[node.name] = node
+        self._withdrawn.discard(node.name)
+        if refresh:
+            self._refresh.add(node.name)
+        self._enqueue(node.name)
+
+    def withdraw(self, name: str) -> None:
+        for states in (self._wanted, self._told, self._restored):
+            states.pop(name, None)
+        self._withdrawn.add(name)
+        self._enqueue(name)
+
+    def problems(self) -> list[str]:
+        nodes = [
+            f"{problem} ({count} Nodes)"
+            for problem, count in collections.Counter(self._trouble.values()).most_common(5)
+        ]
+        return [*filter(None, [self._mirror.problem, self._event_problem]), *nodes]
+
+    async def run(self) -> None:
+        self._restored = dict(self._wanted)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._mirror.run())
+                tasks.create_task(self._send_events())
+                for _ in range(WORKERS):
+                    tasks.create_task(self._work())
+                await asyncio.sleep(ORPHAN_SECONDS)
+                self._sweep_orphans = True
+                for name in self._mirror.nodes.keys() - self._wanted.keys():
+                    self._enqueue(name)
+        finally:
+            await self._api.close()
+
+    def _enqueue(self, name: str) -> None:
+        """A name is in the queue at most once, and never while a worker has it."""
+        if name not in self._dirty:
+            self._dirty.add(name)
+            if name not in self._busy:
+                self._queue.put_nowait(name)
+
+    async def _work(self) -> None:
+        while True:
+            name = await self._queue.get()
+            await self._mirror.current.wait()
+            self._dirty.remove(name)
+            self._busy.add(name)
+            try:
+                self._note(name, await self._reconcile(name))
+                del self._failures[name]
+            except KubeError as error:
+                # 404 and 422 mean that the Node was deleted or replaced, which the watch is about to say.
+                self._failures[name] += 1
+                if self._failures[name] > 1:
+                    self._note(name, f"cannot write conditions: {str(error).replace(name, 'NODE')}")
+                asyncio.get_running_loop().call_later(
+                    retry_delay(self._failures[name], longest=30), self._enqueue, name
+                )
+            self._busy.remove(name)
+            if name in self._dirty:
+                self._queue.put_nowait(name)
+            await asyncio.sleep(0)  # a whole cluster with nothing to write would otherwise hold the event loop
+
+    async def _reconcile(self, name: str) -> str:
+        """Returns what keeps this Node from being right, if anything does."""
+        actual, node = self._mirror.nodes.get(name), self._wanted.get(name)
+        if actual is None:
+            self._withdrawn.discard(name)
+            return ""
+        if node is None and not (self._sweep_orphans or name in self._withdrawn):
+            return ""
+        if node is not None and _about_a_predecessor(node, actual):
+            return ""
+        now = datetime.now(UTC)
+        wanted = conditions.desired(node, self._prefix) if node else {}
+        refresh = name in self._refresh
+        if items := conditions.patch(wanted, actual.conditions, now, refresh=refresh):
+            patched = await self._api.patch_conditions(actual, items)
+            if name in self._mirror.nodes:
+                self._mirror.update(patched)
+        if refresh:
+            self._refresh.discard(name)
+        if node is None:
+            self._withdrawn.discard(name)
+        elif name in self._wanted:
+            self._tell(node, actual, now, was_right=not items)
+        taken = conditions.taken(wanted, actual.conditions)
+        return f"another program writes {', '.join(taken)}, so we do not: set condition_prefix" if taken else ""
+
+    def _tell(self, node: Node, actual: KubeNode, now: datetime, *, was_right: bool) -> None:
+        restored = self._restored.pop(node.name, None)
+        before = self._told.get(node.name) or (restored if was_right else None) or Node()
+        self._told[node.name] = node
+        for event in events.between(before, node):
+            if not self._events.full():
+                self._events.put_nowait((actual, event, now))
+
+    async def _send_events(self) -> None:
+        """Apart from the conditions, so that Events can never hold those up."""
+        while True:
+            node, event, when = await self._events.get()
+            for attempt in range(1, 100):
+                await self._mirror.current.wait()
+                try:
+                    await self._api.create_event(node, event, when)
+                    status, problem = 201, ""
+                except KubeError as error:
+                    status, problem = error.status, "" if error.status == 409 else f"cannot write Events: {error}"
+                if problem and not self._event_problem:
+                    log.warning("%s", problem)
+                self._event_problem = problem
+                if 0 < status < 500 and status != 429:
+                    break
+                await asyncio.sleep(retry_delay(attempt, longest=5))
+
+    def _note(self, name: str, problem: str) -> None:
+        if not problem:
+            self._trouble.pop(name, None)
+        elif self._trouble.get(name) != problem:
+            if problem not in self._trouble.values():
+                log.warning("%s: %s", name, problem)
+            self._trouble[name] = problem
+
+
+def _about_a_predecessor(node: Node, actual: KubeNode) -> bool:
+    """A Node that was created after the agent was last heard may be another machine under the same name."""
+    return node.agent_state != AGENT_STATE_CONNECTED and node.last_heard_time.ToDatetime(UTC) < actual.created
