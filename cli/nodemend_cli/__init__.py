@@ -1,0 +1,1 @@
+"""The `nodemend` command, and the only place that wires the parts together."""

@@ -1,0 +1,3 @@
+from nodemend_cli.main import main
+
+main()

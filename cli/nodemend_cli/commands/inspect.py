@@ -1,0 +1,124 @@
+"""`nodes`, `faults`, `watch` and `history`, which only read."""
+
+import json
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from nodemend.client import Client
+from nodemend.text import printable, word
+from nodemend.v1 import cluster_pb2 as pb
+from nodemend.v1.fault_pb2 import Verdict
+from nodemend.values import Kind, Seconds
+from nodemend_cli import options, tables
+from nodemend_cli.output import emit
+
+_HEALTH = ["healthy", "degraded", "unhealthy", "unknown"]
+_kinds = click.option(
+    "--kind", "kinds", multiple=True, type=options.Parsed(Kind, "KIND"), help="Only this kind of fault."
+)
+
+
+def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in [
+        click.argument("names", nargs=-1, metavar="[PATTERN]..."),
+        click.option("--attention", is_flag=True, help="Only nodes that need a person."),
+        click.option(
+            "--health", multiple=True, type=click.Choice(_HEALTH, case_sensitive=False), help="Only such nodes."
+        ),
+        click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only nodes with this label."),
+        _kinds,
+        options.aggregator,
+        options.output,
+    ]:
+        command = option(command)
+    return command
+
+
+def _filter(names: list[str], attention: bool, health: list[str], labels: list[str], kinds: list[str]) -> pb.NodeFilter:
+    if bad := [label for label in labels if "=" not in label]:
+        raise click.BadParameter(f"{bad[0]!r} is not KEY=VALUE", param_hint="--label")
+    return pb.NodeFilter(
+        names=map(printable, names),
+        attention=attention,
+        health=[pb.Health.Value(f"HEALTH_{name.upper()}") for name in health],
+        labels=dict(printable(label).split("=", 1) for label in labels),
+        kinds=kinds,
+    )
+
+
+@click.command()
+@_filter_options
+def nodes(address: str, output: str, **filters: Any) -> None:
+    """List nodes and their health."""
+    with Client(address) as client:
+        listed = list(client.nodes(_filter(**filters)))
+        for problem in client.cluster().problems:
+            click.echo(f"warning: {printable(problem)}", err=True)
+    if output == "table":
+        tables.show(tables.nodes(listed) if listed else "No nodes.")
+    else:
+        emit(pb.ListNodesResponse(nodes=listed), output, only="nodes")
+
+
+@click.command()
+@_filter_options
+def faults(address: str, output: str, **filters: Any) -> None:
+    """List present faults, worst first."""
+    where = _filter(**filters)
+    with Client(address) as client:
+        listed = [f for node in client.nodes(where) for f in node.faults if not where.kinds or f.kind in where.kinds]
+    listed.sort(key=lambda fault: -fault.level)
+    if output == "table":
+        tables.show(tables.faults(listed) if listed else "No faults.")
+    else:
+        emit(Verdict(faults=listed), output, only="faults")
+
+
+@click.command()
+@_filter_options
+def watch(address: str, output: str, **filters: Any) -> None:
+    """Print each node, and then each change as it happens."""
+    shown: dict[str, str] = {}
+    with Client(address) as client:
+        for step in client.watch(_filter(**filters)):
+            if output != "table":
+                emit(step, output, streaming=True)
+            elif not step.synced:
+                node = step.node
+                name = step.removed or node.name
+                state = f"{word(node, 'health'):9}  {word(node, 'agent_state'):12}  {tables.remarks(node)}"
+                line = f"{name}  removed" if step.removed else f"{tables.name(node)}  {state}"
+                if shown.get(name) != line:  # a repeat of a fault changes only its count
+                    shown[name] = line
+                    click.echo(f"{time.strftime('%H:%M:%S')}  {printable(line, 2000)}")
+
+
+@click.command()
+@click.argument("node", required=False, default="")
+@click.option(
+    "--since", type=options.Parsed(Seconds, "DURATION"), help="Only faults present within this time, such as 7d."
+)
+@_kinds
+@click.option("--export", is_flag=True, help="One JSON object a line: node, kind, code, start and end.")
+@options.aggregator
+@options.output
+def history(node: str, since: Seconds | None, kinds: list[str], export: bool, address: str, output: str) -> None:
+    """List past and present faults, oldest first."""
+    with Client(address) as client:
+        listed = client.history(printable(node), since=datetime.now(UTC) - since.delta if since else None, kinds=kinds)
+        if export:
+            for fault in listed:
+                start = fault.start_time.ToJsonString()
+                end = fault.end_time.ToJsonString() if fault.HasField("end_time") else None
+                click.echo(
+                    json.dumps({"node": fault.node, "kind": fault.kind, "code": fault.code, "start": start, "end": end})
+                )
+        elif output != "table":
+            emit(pb.ListHistoryResponse(faults=listed), output, only="faults")
+        else:
+            rows = tables.history(listed)
+            tables.show(rows if rows.row_count else "No faults are recorded.")

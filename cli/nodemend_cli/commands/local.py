@@ -1,0 +1,96 @@
+"""`check`, `scan` and `config check`, which need no aggregator."""
+
+import asyncio
+import logging
+import sys
+from pathlib import Path
+
+import click
+
+from nodemend import yamlfile
+from nodemend.config import AgentConfig, AggregatorConfig, load_policy
+from nodemend.errors import NodemendError
+from nodemend.policy import serious
+from nodemend.v1.fault_pb2 import CHECK_STATE_OK, Verdict
+from nodemend_cli import options
+from nodemend_cli.output import emit
+
+
+@click.command()
+@options.config
+@options.policy
+@options.sources
+@options.output
+def check(config_file: Path | None, policy_file: Path | None, output: str, **flags: object) -> None:
+    """Run every check once, on this machine.
+
+    Exits 0 when nothing is above a notice, 1 when something is, and 2 when no check could run.
+    """
+    from nodemend_agent.checks.catalogue import all_checks
+    from nodemend_agent.runner import Runner
+
+    settings, policy = options.configure(AgentConfig, config_file, **flags), load_policy(policy_file)
+    runner = Runner(all_checks(settings, policy, follow=False), settings.checks.disabled)
+    logging.disable()  # the verdict lists the checks that could not run
+    asyncio.run(runner.run_once())
+    verdict = Verdict(faults=policy.judge_all(runner.findings()), checks=runner.statuses(), readings=runner.readings())
+    _print(verdict, output)
+    if not any(status.state == CHECK_STATE_OK for status in verdict.checks):
+        raise NodemendError("no check could run")
+    sys.exit(1 if serious(verdict.faults) else 0)
+
+
+@click.command()
+@click.argument("file", metavar="FILE|-")
+@options.policy
+@options.output
+def scan(file: str, policy_file: Path | None, output: str) -> None:
+    """Judge a saved dmesg, journal, syslog or /dev/kmsg dump.
+
+    Exits 0 when nothing is above a notice, 1 when something is, and 2 when the log cannot be read.
+    """
+    from nodemend_agent.checks.kernel_log.scan import scan as scan_log
+
+    policy = load_policy(policy_file)
+    if file in ("/dev/kmsg", "/proc/kmsg"):
+        raise NodemendError(f"{file} never ends; `nodemend check` reads it")
+    try:
+        with click.open_file(file, "rb") as log:
+            verdict = Verdict(faults=policy.judge_all(scan_log(log, policy)))
+    except OSError as error:
+        raise NodemendError(f"cannot read {file}: {error.strerror}") from None
+    _print(verdict, output)
+    sys.exit(1 if serious(verdict.faults) else 0)
+
+
+def _print(verdict: Verdict, output: str) -> None:
+    if output != "table":
+        emit(verdict, output, only="" if verdict.checks else "faults")
+        return
+    from nodemend_cli import tables
+
+    tables.show(tables.faults(verdict.faults) if verdict.faults else "No faults found.")
+    if verdict.checks:
+        tables.show("", tables.checks(verdict.checks))
+
+
+@click.group()
+def config() -> None:
+    """Work with configuration files."""
+
+
+@config.command("check")
+@click.argument("file", type=options.PATH)
+@click.option("--agent", is_flag=True, help="The file is an agent's, not the aggregator's.")
+def check_config(file: Path, agent: bool) -> None:
+    """Say whether a configuration file would be accepted. Nothing is contacted."""
+    from nodemend.adapters import configured_publishers
+
+    if agent:
+        yamlfile.load(file, AgentConfig)
+    else:
+        settings = yamlfile.load(file, AggregatorConfig)
+        configured_publishers(settings)
+        for warning in settings.warnings():
+            click.echo(f"warning: {warning}", err=True)
+    click.echo(f"{file}: ok")

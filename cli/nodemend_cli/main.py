@@ -1,0 +1,55 @@
+"""The entry point. It imports a subcommand's module only when that subcommand runs, or for help."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from nodemend import __version__
+from nodemend.errors import NodemendError
+
+# The module of each command, in the order that help lists them.
+COMMANDS = {
+    "up": "up",
+    "aggregator": "services",
+    "agent": "services",
+    "check": "local",
+    "scan": "local",
+    "config": "local",
+    "nodes": "inspect",
+    "faults": "inspect",
+    "watch": "inspect",
+    "history": "inspect",
+    "clear": "operate",
+    "recheck": "operate",
+    "forget": "operate",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"nodemend_cli.commands.{COMMANDS[cmd_name]}"), cmd_name
+        )
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="nodemend")
+def cli() -> None:
+    """Find broken nodes in a GPU or HPC cluster."""
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log repeats our errors, less clearly
+    try:
+        cli(prog_name="nodemend")
+    except NodemendError as error:
+        click.echo(f"nodemend: {error}", err=True)
+        sys.exit(2)  # 1 is how `check` and `scan` say that they found a fault

@@ -1,0 +1,69 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from nodemend import yamlfile
+from nodemend.values import DEFAULT_ADDRESS, Address, Value
+
+Config = TypeVar("Config", bound=msgspec.Struct)
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class Parsed(click.ParamType[Value]):
+    """A flag that is written the same way as its configuration key."""
+
+    def __init__(self, kind: type[Value], name: str) -> None:
+        self._kind = kind
+        self.name = name
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Value:
+        try:
+            return self._kind.parse(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+ADDRESS = Parsed(Address, "HOST:PORT")
+
+config = click.option(
+    "--config", "config_file", type=PATH, metavar="FILE", help="The configuration. Flags win over it."
+)
+state_dir = click.option("--state-dir", type=PATH, metavar="DIR", help="Where state is kept [/var/lib/nodemend].")
+policy = click.option(
+    "--policy", "policy_file", type=PATH, metavar="FILE", help="An aggregator's configuration, or a list of rules."
+)
+aggregator = click.option(
+    "--aggregator",
+    "address",
+    type=ADDRESS,
+    default=DEFAULT_ADDRESS,
+    envvar="NODEMEND_AGGREGATOR",
+    show_default=True,
+    show_envvar=True,
+    help="The aggregator to ask.",
+)
+output = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml"], case_sensitive=False),
+    default="table",
+    help="The format.",
+)
+insecure = click.option("--insecure", is_flag=True, help="Allow listening beyond loopback, with no TLS.")
+
+
+def sources(command: Callable[..., Any]) -> Callable[..., Any]:
+    host_root = click.option("--host-root", type=PATH, metavar="DIR", help="Where /proc, /sys and /dev are found [/].")
+    kernel_log = click.option("--kernel-log", type=PATH, help="A FIFO or file to read in place of /dev/kmsg.")
+    return host_root(kernel_log(command))
+
+
+def configure(shape: type[Config], file: Path | None, **flags: object) -> Config:
+    """The file's settings, or the defaults, under the flags that were given."""
+    loaded = yamlfile.load(file, shape) if file else shape()
+    return msgspec.structs.replace(loaded, **{key: value for key, value in flags.items() if value is not None})

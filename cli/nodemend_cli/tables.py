@@ -1,0 +1,129 @@
+"""Prints API messages for people."""
+
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+from google.protobuf.timestamp_pb2 import Timestamp
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from nodemend.policy import title
+from nodemend.text import printable, word
+from nodemend.v1 import cluster_pb2, fault_pb2
+from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.fault_pb2 import CheckStatus, Fault, Reading
+
+_STYLES = {
+    "healthy": "green",
+    "degraded": "yellow",
+    "unhealthy": "bold red",
+    "critical": "bold red",
+    "unknown": "magenta",
+    "silent": "magenta",
+}
+
+
+def console() -> Console:
+    """A pipe gets whole rows, so that grep finds them."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
+
+
+def show(*parts: RenderableType) -> None:
+    screen = console()
+    for part in parts:
+        with screen.capture() as captured:
+            screen.print(part)
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def nodes(listed: Iterable[Node]) -> Table:
+    rows = [(name(n), word(n, "health"), word(n, "agent_state"), *_usage(n.readings), remarks(n)) for n in listed]
+    return _table(["NODE", "HEALTH", "AGENT", "CPU", "MEM", "DISK", "FAULTS"], rows)
+
+
+def faults(listed: Sequence[Fault]) -> Table:
+    columns = {
+        "NODE": [fault.node for fault in listed],
+        "LEVEL": [word(fault, "level") for fault in listed],
+        "REMEDY": [word(fault, "remedy") for fault in listed],
+        "FAULT": [fault.id for fault in listed],
+        "COUNT": [str(fault.count) for fault in listed],
+        "LAST SEEN": [_age(fault.last_seen) if fault.HasField("last_seen") else "" for fault in listed],
+        "ENDS": [word(fault, "ending") for fault in listed],
+        "MESSAGE": [fault.message for fault in listed],
+    }
+    filled = {header: cells for header, cells in columns.items() if any(cells)}
+    return _table(list(filled), zip(*filled.values(), strict=True))
+
+
+def history(listed: Iterable[Fault]) -> Table:
+    rows = [
+        (
+            clock(fault.start_time),
+            clock(fault.end_time) if fault.HasField("end_time") else "-",
+            fault.node,
+            word(fault, "level"),
+            str(fault.count),
+            word(fault, "end_reason") if fault.end_reason else "-",
+            title(fault),
+        )
+        for fault in listed
+    ]
+    return _table(["START", "END", "NODE", "LEVEL", "COUNT", "ENDED BY", "FAULT"], rows)
+
+
+def checks(listed: Iterable[CheckStatus]) -> Table:
+    return _table(["CHECK", "STATE", ""], [(check.name, word(check, "state"), check.message) for check in listed])
+
+
+def name(node: Node) -> str:
+    return f"{node.name} (simulated)" if node.simulated else node.name
+
+
+def remarks(node: Node) -> str:
+    """The worst few faults, and whatever else calls for a look."""
+    parts = [title(f) + (" (notice)" if f.level == fault_pb2.LEVEL_NOTICE else "") for f in node.faults[:3]]
+    if len(node.faults) > 3:
+        parts.append(f"{len(node.faults) - 3} more")
+    quiet = (fault_pb2.CHECK_STATE_OK, fault_pb2.CHECK_STATE_UNSUPPORTED, fault_pb2.CHECK_STATE_DISABLED)
+    parts += [f"check {check.name} is {word(check, 'state')}" for check in node.checks if check.state not in quiet]
+    if cluster_pb2.ATTENTION_THROTTLED in node.attention:
+        parts.append("throttled")
+    if node.HasField("hold"):
+        parts.append(f"held: {node.hold.reason}")
+    if node.HasField("maintenance_end_time"):
+        parts.append(f"maintenance until {clock(node.maintenance_end_time)}")
+    return "; ".join(parts) or "-"
+
+
+def clock(moment: Timestamp) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment.seconds))
+
+
+def _age(moment: Timestamp) -> str:
+    seconds = max(0, int(time.time()) - moment.seconds)
+    size, unit = next((pair for pair in [(86400, "d"), (3600, "h"), (60, "m")] if seconds >= 2 * pair[0]), (1, "s"))
+    return f"{seconds // size}{unit} ago"
+
+
+def _usage(readings: Iterable[Reading]) -> list[str]:
+    """Of processors, memory and the root file system."""
+    used = {}
+    for reading in readings:
+        space = reading.memory if reading.HasField("memory") else reading.file_system
+        if reading.HasField("cpu"):
+            used["cpu"] = reading.cpu.used_percent
+        elif space.total_bytes:
+            used[reading.file_system.mount_point or "memory"] = 100 - 100 * space.available_bytes / space.total_bytes
+    return [f"{used[key]:.0f}%" if key in used else "-" for key in ("cpu", "memory", "/")]
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell, 2000), _STYLES.get(cell, "")) for cell in row))
+    return table
