@@ -63,9 +63,9 @@ class Slot:
         self._due = loop.time() + random.uniform(0, FIRST_RUN_SPREAD)
         share = random.random()  # of the first period, so that nodes which booted together do not stay in step
         while True:
-            while not self.enabled or loop.time() < self._due:
-                self._wake.clear()
-                with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError):
+                while not self.enabled or loop.time() < self._due:
+                    self._wake.clear()
                     async with asyncio.timeout_at(self._due if self.enabled else None):
                         await self._wake.wait()
             self._again = False

@@ -141,7 +141,8 @@ class _Stream:
                 await _write(self._call, pb.ConnectRequest(command_result=self._results.pop(0)))
             else:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(min(report_due, self._outbox.heartbeat_due)):
+                    # uvloop rounds timers to the nearest millisecond, and waking early would spin.
+                    async with asyncio.timeout_at(min(report_due, self._outbox.heartbeat_due) + 0.001):
                         await news.wait()
 
     def _heartbeat(self, now: float) -> pb.Heartbeat:

@@ -28,7 +28,7 @@ class _Request:
     name: str
     presence: Presence
     edit: Edit
-    arrive: Callable[[], None] | None
+    arrive: Callable[[], bool] | None
     done: asyncio.Future[Outcome] | None
 
 
@@ -64,10 +64,11 @@ class Fleet:
         if name in self.records:
             self._tell(name)
 
-    def edit(self, name: str, edit: Edit, *, arrive: Callable[[], None] | None = None) -> asyncio.Future[Outcome]:
+    def edit(self, name: str, edit: Edit, *, arrive: Callable[[], bool] | None = None) -> asyncio.Future[Outcome]:
         """Resolves once the outcome is committed.
 
-        `arrive` marks a report, which may create the record. It is called between the commit and the announcement.
+        `arrive` marks a report, which may create the record. It is called right after the commit, to update the
+        node's presence, and says whether that changed anything.
         """
         done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._requests.put_nowait(_Request(name, self.presence[name], edit, arrive, done))
@@ -112,12 +113,14 @@ class Fleet:
                 self.records.pop(name, None)
             else:
                 self.records[name] = record
+        changed = dict.fromkeys(drafts)
         for request, outcome in outcomes:
             if request.arrive:
                 self.presence.setdefault(request.name, request.presence)  # swept away if the stream broke meanwhile
-                request.arrive()
+                if request.arrive():
+                    changed[request.name] = None
             _finish(request, outcome)
-        for name in drafts:
+        for name in changed:
             self._tell(name)
         for change in changes:
             _log(change)

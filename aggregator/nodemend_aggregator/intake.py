@@ -44,6 +44,8 @@ class Intake(AgentServiceServicer):
                 admission.admit_hello(first.hello)
                 link = Link(first.hello, hang_up=lambda: None if patience.expired() else patience.reschedule(0))
                 with self._claim(link):
+                    # Left to the first write, it could collide with an abort, and the stream would then never end.
+                    await context.send_initial_metadata(())
                     async with asyncio.TaskGroup() as tasks:
                         tasks.create_task(_pump(link, context))
                         await self._receive(link, requests, patience)
@@ -129,10 +131,11 @@ class Intake(AgentServiceServicer):
                 record, link.hello, report, settings.policy, settings.disabled, datetime.now(UTC)
             )
 
-        def arrive() -> None:
-            if self.links.get(name) is link and (presence.silent or not presence.connected):
+        def arrive() -> bool:
+            news = self.links.get(name) is link and (presence.silent or not presence.connected)
+            if news:
                 presence.silent, presence.connected = False, True
-                self._fleet.announce(name)
+            return news
 
         record = (await self._fleet.edit(name, edit, arrive=arrive)).record
         link.send(pb.ConnectResponse(acknowledgement=pb.Acknowledgement(sequence=report.sequence)))

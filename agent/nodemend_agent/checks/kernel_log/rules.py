@@ -53,9 +53,9 @@ def _compiled() -> tuple[re.Pattern[str], list[tuple[re.Pattern[str], Rule]]]:
     def expand(pattern: str) -> str:
         return re.sub(r"(?<!\?P)<(\w+)>", lambda name: expand(file.fragments[name[1]]), pattern)
 
-    patterns = [expand(rule.pattern) for rule in file.rules]
-    any_rule = re.compile(re.sub(r"\(\?P<\w+>", "(?:", "|".join(patterns)))
-    return any_rule, list(zip(map(re.compile, patterns), file.rules, strict=True))
+    telling = "|".join(expand(rule.pattern) for rule in file.rules if rule.kind or rule.name)
+    any_rule = re.compile(re.sub(r"\(\?P<\w+>", "(?:", telling))
+    return any_rule, [(re.compile(expand(rule.pattern)), rule) for rule in file.rules]
 
 
 class Matcher:

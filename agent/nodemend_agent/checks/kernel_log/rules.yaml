@@ -23,6 +23,9 @@ fragments:
   xfs: 'XFS \(<disk>\): '
 
 rules:
+  # These messages start with the name of a process, which any user can set to look like the start of a fault.
+  - {pattern: '.{0,15}(?:\[\d+\]: | \(\d+\):? [a-z]| invoked oom-killer|: page allocation |: vmalloc)'}
+
   # GPUs. A process name is at most 15 characters, too short to imitate the longer phrases below.
   - pattern: '<xid>(?P<code>154)<blamed>.*GPU recovery action changed from .* to 0x0\b'
     kind: xid
