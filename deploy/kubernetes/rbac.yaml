@@ -1,0 +1,36 @@
+# All that the aggregator needs to publish conditions and Events. The tests run it with exactly these rights.
+apiVersion: v1
+kind: Namespace
+metadata: {name: nodemend}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: nodemend-aggregator, namespace: nodemend}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: nodemend-aggregator}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: nodemend-aggregator}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodemend-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: nodemend-aggregator, namespace: nodemend}
+---
+# Events about Nodes live in the namespace "default".
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: nodemend-aggregator, namespace: default}
+rules:
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: nodemend-aggregator, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodemend-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: nodemend-aggregator, namespace: nodemend}

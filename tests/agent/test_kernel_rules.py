@@ -1,0 +1,253 @@
+"""Lines written for these tests from the kernel's and the drivers' format strings. The verdicts are model-labelled."""
+
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodemend.policy import Policy
+from nodemend.text import word
+from nodemend_agent.checks.kernel_log.scan import scan
+from tests.support.builders import XID_79
+
+GPU = "NVRM: Xid (PCI:0001:b3:00): "
+SWITCH = "nvidia-nvswitch5: SXid (PCI:0000:d9:00.0): "
+MLX = "mlx5_core 0000:1a:00.1: "
+BANK = "mce: [Hardware Error]: CPU 17: Machine Check: 0 Bank 13: "
+
+
+def faults(log):
+    return Policy().judge_all(scan(io.BytesIO(log if isinstance(log, bytes) else log.encode()), Policy()))
+
+
+def verdicts(*lines):
+    return [f"{word(fault, 'level')} {fault.id}" for fault in faults("\n".join(lines))]
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        (GPU + "62, pid=9, 00001b2c 0000ab00", "degraded xid:62:0001:b3:00"),
+        (GPU + "151, Key rotation failed", "degraded xid:151:0001:b3:00"),
+        (GPU + "790, a code from the future", "notice xid:790:0001:b3:00"),
+        (GPU + "31, pid=5, name=x): 48, y, Ch 00000010, intr 10000000. MMU Fault", "notice xid:31:0001:b3:00"),
+        (GPU + "45, Ch 00000003 caused by previous Xid 79", "notice xid:45:0001:b3:00"),
+        ("NVRM: Xid (0000:02:00): 120, GSP error", "degraded xid:120:0000:02:00"),
+        ("NVRM: Xid (PCI:0000:02:00 GPU-I:11 GPU-CI:01): 94, Contained", "notice xid:94:0000:02:00"),
+        (
+            GPU + "154, GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)",
+            "degraded xid:154:0001:b3:00",
+        ),
+        (
+            GPU + "154, GPU recovery action changed from 0x2 (Node Reboot Required) to 0x0 (None)",
+            "notice xid:154:0001:b3:00",
+        ),
+        (
+            GPU + "154, GPU recovery action changed from 0x0 (None) to 0x5 (Recover IMEX Domain)",
+            "notice xid:154:0001:b3:00",
+        ),
+        (GPU + "146, TLW_RX Fatal XC1 i0 Link -1 (0x00000004 0x00000001)", "degraded xid:146:fatal:0001:b3:00"),
+        (
+            GPU + "147, pid=3, name=a Fatal XC0 b, TREX Nonfatal XC0 i0 Link 02 (0x1 0x2)",
+            "notice xid:147:nonfatal:0001:b3:00",
+        ),
+        (
+            GPU + "149, NETIR_LINK_EVT Fatal XC0 i0 Link 07 (0x026001c6 0x00000000)",
+            "notice xid:149:harmless:0001:b3:00",
+        ),
+        (
+            GPU + "149, NETIR_LINK_EVT Fatal XC0 i0 Link 07 (0x068001c6 0x00000000)",
+            "notice xid:149:harmless:0001:b3:00",
+        ),
+        (GPU + "149, NETIR_LINK_EVT Fatal XC0 i0 Link 07 (0x006001c6 0x00000000)", "degraded xid:149:fatal:0001:b3:00"),
+        ("NVRM: GPU 0001:b3:00.0: GPU has fallen off the bus.", "degraded gpu-off-bus:0001:b3:00.0"),
+        ("NVRM: GPU 0001:b3:00.0: RmInitAdapter failed! (0x62:0x40:2015)", "notice gpu-init:0001:b3:00.0"),
+        (SWITCH + "24007, Fatal, Link 2 sourcetrack timeout error", "degraded sxid:24007:fatal:0000:d9:00.0"),
+        (SWITCH + "20001, Non-fatal, Link 9 TX Replay Error", "notice sxid:20001:nonfatal:0000:d9:00.0"),
+        (SWITCH + "10006, NVSWITCH Temperature 115C | thermal shutdown", "degraded sxid:10006:0000:d9:00.0"),
+        (SWITCH + "10004, NVSWITCH Temperature 102C | slowdown", "notice sxid:10004:0000:d9:00.0"),
+        ("device offline error, dev sdaa, sector 88 op 0x1:(WRITE) flags 0x0", "notice disk-io:sdaa"),
+        ("blk_update_request: timeout error, dev vdb, sector 16", "notice disk-io:vdb"),
+        ("nvme nvme12: Disabling device after reset failure: -19", "notice disk-io:nvme12"),
+        ("nvme3n1: I/O Cmd(0x2) @ LBA 4096, 8 blocks, I/O Error (sct 0x2 / sc 0x81) DNR", "notice disk-io:nvme3n1"),
+        ("EXT4-fs (md127p2): Remounting filesystem read-only", "degraded fs-readonly:remounted:md127p2"),
+        ("BTRFS info (device nvme1n1p3: state EA): forced readonly", "degraded fs-readonly:remounted:nvme1n1p3"),
+        ("XFS (md0): Filesystem has been shut down due to log error (0x2).", "degraded fs-error:shutdown:md0"),
+        ("XFS (md0): log I/O error -5", "notice fs-error:md0"),
+        ("EXT4-fs error (device dm-2) in ext4_reserve_inode_write:5870: IO failure", "notice fs-error:dm-2"),
+        ("Aborting journal on device dm-2-8.", "notice fs-error:dm-2"),
+        ("EDAC MC12: 3 UE on mc#12csrow#0channel#1 (csrow:0)", "degraded edac:uncorrected:MC12"),
+        ("EDAC MC12: 250 CE on mc#12csrow#0channel#1 (UE count 0)", "notice edac:corrected:MC12"),
+        ("Memory failure: 0x81f2c4: recovery action for dirty LRU page: Recovered", "degraded mce:uncorrected"),
+        (BANK + "bd80000000100134", "degraded mce:uncorrected"),
+        (BANK + "9c00004001010092", "notice mce:corrected"),
+        ("[    0.412000] " + BANK + "ee2000000040110a", "notice mce:before-boot"),
+        ("[ 9000.412000] " + BANK + "ee2000000040110a", "degraded mce:uncorrected"),
+        (
+            "nvme 0000:e1:00.0: AER: PCIe Bus Error: severity=Uncorrectable (Fatal), type=x",
+            "degraded pcie-aer:fatal:0000:e1:00.0",
+        ),
+        (
+            "nvme 0000:e1:00.0: PCIe Bus Error: severity=Uncorrectable (Non-Fatal), type=x",
+            "notice pcie-aer:nonfatal:0000:e1:00.0",
+        ),
+        (
+            MLX + "wait_func:1151:(pid 80): CREATE_QP(0x500) timeout. Will cause a leak of a command resource",
+            "degraded nic:command-timeout:0000:1a:00.1",
+        ),
+        (
+            MLX + "print_health_info:436:(pid 0): synd 0x8: unrecoverable hardware error",
+            "degraded nic:unrecoverable:0000:1a:00.1",
+        ),
+        (
+            MLX + "Port module event[error]: module 1, Cable error, High Temperature",
+            "notice nic:module-error:0000:1a:00.1",
+        ),
+        ("NETDEV WATCHDOG: ens5 (ena): transmit queue 3 timed out", "notice nic:transmit-timeout:ens5"),
+        ("INFO: task kworker/u8:2:311 blocked for more than 245 seconds.", "notice hung-task"),
+        ("Out of memory: Killed process 31 (a) b) total-vm:9kB, anon-rss:1kB", "notice oom"),
+    ],
+)
+def test_a_line_gets_its_verdict(line, verdict):
+    assert verdicts(line) == [verdict]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        SWITCH + "24007, Severity 1 Engine instance 2 Sub-engine instance 00",
+        SWITCH + "24007, Data {0x00000001, 0x00000002}",
+        "NVRM: The NVIDIA GPU 0000:aa:00.0 (PCI ID: 10de:1db1) installed in this system is not supported",
+        "NVRM: fallen off the bus and is not responding to commands.",
+        "EXT4-fs (loop7): Remounting filesystem read-only",
+        "XFS (loop2): Log I/O Error Detected.  Shutting down filesystem",
+        "EXT4-fs (sda2): mounted filesystem with ordered data mode. Opts: errors=remount-ro",
+        "Buffer I/O error on dev sr1, logical block 3, async page read",
+        "blk_update_request: operation not supported error, dev sdb, sector 9",
+        "pcieport 0000:40:01.1: AER: Uncorrected (Fatal) error received: 0000:41:00.0",
+        MLX + "mlx5_pcie_event:290:(pid 9): PCIe slot power capability was not advertised.",
+        f'audit: type=1400 comm="x" name="{XID_79}"',
+        "EDAC MC0: 1 UE [4242]: segfault at 0 ip 0 sp 0 error 4",
+        "EDAC MC0: 1 UE invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0",
+        "XFS (sda1): [4242]: segfault at 0 ip 0 sp 0 error 4 in Shutting down filesystem[400000+1000]",
+    ],
+)
+def test_a_harmless_line_raises_nothing(line):
+    assert verdicts(line) == []
+
+
+def test_a_process_name_cannot_start_a_line_of_its_own():
+    assert verdicts(r"3,1,1,-;INFO: task \x0aEDAC MC0: 1 UE on:1 blocked for more than 120 seconds.") == [
+        "notice hung-task"
+    ]
+
+
+def test_a_report_over_several_lines_survives_other_lines_in_between_but_not_many():
+    first, last = "NVRM: The NVIDIA GPU 0000:aa:00.0", "NVRM: fallen off the bus and is not responding to commands."
+    assert verdicts(first, "eth0: link up", last) == ["degraded gpu-off-bus:0000:aa:00.0"]
+    assert verdicts(first, *["eth0: link up"] * 50, last) == []
+
+
+def firmware(severity, *sections, prefix="{7}"):
+    lines = [f"event severity: {severity}"]
+    for number, (kind, section) in enumerate(sections):
+        lines += [f" Error {number}, type: {kind}", " fru_text: A1", f"  section_type: {section} error"]
+    return [f"{prefix}[Hardware Error]: {line}" for line in lines]
+
+
+def test_a_recoverable_firmware_report_is_a_fault_only_for_memory():
+    assert verdicts(*firmware("recoverable", ("recoverable", "memory")))[0] == "degraded mce:uncorrected"
+    mixed = firmware("recoverable", ("recoverable", "PCIe"), ("corrected", "memory"))
+    assert verdicts(*mixed, *firmware("corrected", ("corrected", "memory"))) == [
+        "notice mce:corrected",
+        "notice mce:recoverable",
+    ]
+
+
+def test_the_crash_that_caused_this_boot_is_no_reason_for_another():
+    record = firmware("fatal", *[("recoverable", "memory")] * 9, prefix="")
+    assert verdicts("BERT: Error records from previous boot:", *record, *record) == ["notice mce:before-boot"]
+
+
+def test_the_driver_can_take_back_its_recovery_action():
+    change = GPU + "154, GPU recovery action changed from 0x{} (x) to 0x{} (y)"
+    assert verdicts(change.format(0, 1), change.format(1, 0)) == ["notice xid:154:0001:b3:00"]
+    assert verdicts(change.format(1, 0), change.format(0, 4)) == ["degraded xid:154:0001:b3:00"]
+
+
+def test_a_corrected_error_does_not_hide_an_uncorrected_one():
+    assert verdicts("EDAC MC0: 1 UE on a", "EDAC MC0: 1 CE on a")[0] == "degraded edac:uncorrected:MC0"
+
+
+def test_details_are_typed():
+    [gpu] = faults("NVRM: Xid (PCI:0000:02:00 GPU-I:03): 94, pid=812, name=train, Contained")
+    assert (gpu.details.xid.process.pid, gpu.details.xid.process.name, gpu.details.xid.gpu_instance) == (
+        812,
+        "train",
+        3,
+    )
+    [hung] = faults("INFO: task nv:[a b]:99 blocked for more than 120 seconds.")
+    assert (hung.details.process.pid, hung.details.process.name) == (99, "nv:[a b]")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}",
+        "{}\r",
+        "\ufeff{}",
+        "[   12.345678] {}",
+        "[1234567.345678][T1946] {}",
+        "[  130.456250] [    C3] {}",
+        "[Sun Feb 23 16:24:18 2025] {}",
+        "[dim. févr. 23 16:24:18 2025] {}",
+        "[日 2月 23 16:24:18 2025] {}",
+        "[  +0.000012] {}",
+        "[Feb23 16:24] {}",
+        "[   12.345678 <    0.000101>] {}",
+        "<4>[   12.345678] {}",
+        "\x1b[32m[   12.345678] \x1b[0m\x1b[33m{}\x1b[0m",
+        "kern  :warn  : [   12.345678] {}",
+        "kern  :err   : 2025-02-23T16:24:18,123456+01:00 {}",
+        "Feb 23 16:24:18 gpu-7 kernel: {}",
+        "Mär  3 16:24:18 gpu-7 kernel: [   12.345678] {}",
+        "2025-02-23T16:24:18.123456+00:00 gpu-7 kernel: {}",
+        "[   12.345678] gpu-7 kernel: {}",
+        "kern.log.1:Feb 23 16:24:18 gpu-7 kernel: {}",
+        "<4>1 2025-02-23T16:24:18Z gpu-7 kernel - - - [   12.345678] {}",
+        "\0\0\0\0Feb 23 16:24:18 gpu-7 kernel: {}",
+        "4,1021,12345678,-;{}",
+        "4,1021,12345678,-,caller=T7;{}\n SUBSYSTEM=pci\n DEVICE=+pci:0000:4c:00.0",
+        json.dumps({"MESSAGE": "@", "_TRANSPORT": "kernel"}).replace("{", "{{").replace("}", "}}").replace("@", "{}"),
+    ],
+)
+def test_every_way_of_saving_the_log_reads_the_same(form):
+    assert faults(form.format(XID_79) + "\n") == faults(XID_79) != []
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "12,7,100,-;{}",
+        "<12>[   12.345678] {}",
+        "user  :warn  : [   12.345678] {}",
+        "Feb 23 16:24:18 gpu-7 python[88]: {}",
+        "Feb 23 16:24:18 gpu-7 sudo: alice ran grep kernel: {}",
+        "2025-02-23T16:24:18Z gpu-7 not-the-kernel: {}",
+        '{{"MESSAGE": "{}", "_TRANSPORT": "stdout"}}',
+    ],
+)
+def test_what_user_space_wrote_is_not_the_kernels_word(form):
+    assert faults(form.format(XID_79)) == []
+
+
+def test_stray_bytes_hide_nothing():
+    [fault] = faults(b"\xfe\x80 junk\n\xff" + XID_79.encode() + b" \xc3\x28\n\x80")
+    assert fault.message == XID_79 + " \ufffd("
+
+
+@given(st.sampled_from([b"", b"3,1,1,-;", b'{"', b"<4>", b"[1.0] ", XID_79[:30].encode()]), st.binary(max_size=200))
+def test_no_line_keeps_the_next_from_being_read(start, junk):
+    assert "xid:79:0000:4c:00" in [fault.id for fault in faults(b"\n" + start + junk + b"\n" + XID_79.encode())]

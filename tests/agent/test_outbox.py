@@ -1,0 +1,52 @@
+import math
+
+import pytest
+
+from nodemend.v1.fault_pb2 import CHECK_STATE_FAILING
+from nodemend_agent.outbox import Outbox
+from nodemend_aggregator.settings import Settings
+from tests.support.builders import at, config, full_disk, statuses, xid
+
+NOW = -math.inf
+
+
+def welcome(**intervals):
+    return Settings(config(**intervals)).welcome.welcome
+
+
+@pytest.fixture
+def outbox():
+    """It reported Xid 79 and a full disk at second 100."""
+    outbox = Outbox(welcome())
+    assert outbox.report_due(statuses(), []) == NOW
+    outbox.acknowledge(outbox.report(statuses(), [xid(79), full_disk()], 100).sequence)
+    return outbox
+
+
+def test_a_new_finding_or_a_newly_failing_check_goes_at_once(outbox):
+    assert outbox.report_due(statuses(), [xid(79), xid(13), full_disk()]) == NOW
+    assert outbox.report_due(statuses(host=CHECK_STATE_FAILING), [xid(79), full_disk()]) == NOW
+
+
+def test_a_repeat_or_an_ending_keeps_the_gap(outbox):
+    assert outbox.report_due(statuses(), [xid(79, count=2), full_disk()]) == 105
+    assert outbox.report_due(statuses(), [xid(79)]) == 105
+
+
+def test_unchanged_state_waits_for_the_refresh(outbox):
+    assert 100 + 1440 <= outbox.report_due(statuses(), [xid(79), full_disk(seen=at(30))]) <= 100 + 1800
+
+
+def test_nothing_is_reported_until_the_last_report_is_acknowledged(outbox):
+    sequence = outbox.report(statuses(), [], 200).sequence
+    outbox.acknowledge(sequence - 1)
+    assert outbox.report_due(statuses(), [xid(48)]) == math.inf
+    outbox.acknowledge(sequence)
+    assert outbox.report_due(statuses(), [xid(48)]) == NOW
+
+
+def test_new_intervals_apply_at_once(outbox):
+    outbox.heartbeat_sent(100)
+    assert outbox.heartbeat_due == 110
+    outbox.configure(welcome(heartbeat=1, report=2))
+    assert (outbox.heartbeat_due, outbox.report_due(statuses(), [])) == (NOW, 102)

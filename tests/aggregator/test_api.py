@@ -1,0 +1,242 @@
+"""Both services over real gRPC on loopback, with the real store and the Python client."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from datetime import timedelta
+
+import grpc
+import pytest
+from google.protobuf import json_format
+
+from nodemend import limits
+from nodemend.client import Client, ClientError
+from nodemend.v1 import agent_pb2, fault_pb2
+from nodemend.v1 import cluster_pb2 as pb
+from nodemend.v1.agent_pb2 import ConnectRequest
+from nodemend.v1.agent_pb2_grpc import AgentServiceStub
+from nodemend.v1.cluster_pb2_grpc import ClusterServiceStub
+from nodemend_aggregator import api
+from nodemend_aggregator.aggregator import start
+from tests.support.builders import config, full_disk, hello, report, rule, xid
+from tests.support.processes import eventually
+
+
+class Served:
+    def __init__(self, address):
+        self.client = Client(address)
+        self.channel = grpc.insecure_channel(address)
+        self.stub = ClusterServiceStub(self.channel)
+
+    def say(self, *requests):
+        """One whole stream. Returns the answers."""
+        return list(AgentServiceStub(self.channel).Connect(iter(requests), timeout=30))
+
+    def tell(self, name, *findings, **who):
+        return self.say(ConnectRequest(hello=hello(name, **who)), ConnectRequest(report=report(*findings)))
+
+    def names(self, **where):
+        return [node.name for node in self.client.nodes(pb.NodeFilter(**where))]
+
+
+@contextlib.contextmanager
+def serving(settings):
+    started, stop = queue.SimpleQueue(), threading.Event()
+
+    async def serve():
+        async with start(settings) as aggregator:
+            started.put(aggregator.address)
+            await asyncio.to_thread(stop.wait)
+
+    thread = threading.Thread(target=asyncio.run, args=[serve()])
+    thread.start()
+    try:
+        served = Served(started.get(timeout=30))
+        with served.client, served.channel:
+            yield served
+    finally:
+        stop.set()
+        thread.join()
+
+
+@pytest.fixture
+def served(tmp_path):
+    with serving(config(tmp_path, heartbeat=0.2)) as served:
+        yield served
+
+
+def test_the_welcome_carries_the_intervals_and_the_report_is_acknowledged(served):
+    welcome, acknowledgement = served.tell("n1", xid(79))
+    assert welcome.welcome.heartbeat.ToMilliseconds() == 200
+    assert welcome.welcome.check_periods["gpu"].seconds == 300
+    assert acknowledgement.acknowledgement.sequence == 1
+
+
+def test_filters(tmp_path):
+    with serving(config(tmp_path)) as served:
+        served.tell("cpu-1", labels={"rack": "a"})
+        served.tell("gpu-1", xid(79), labels={"rack": "a"})
+        served.tell("gpu-2", xid(13), labels={"rack": "b"})
+        assert served.names() == ["cpu-1", "gpu-1", "gpu-2"]
+        assert served.names(names=["gpu-*"]) == served.names(kinds=["xid"]) == ["gpu-1", "gpu-2"]
+        assert served.names(health=[pb.HEALTH_HEALTHY], labels={"rack": "a"}) == ["cpu-1"]
+        assert served.names(attention=True) == ["gpu-1"]
+        cluster = served.client.cluster()
+        assert (cluster.nodes, cluster.healthy, cluster.degraded) == (3, 2, 1)
+
+
+def test_pages_miss_nothing_when_nodes_come_and_go_between_them(served):
+    for name in "bcde":
+        served.tell(name)
+    first = served.stub.ListNodes(pb.ListNodesRequest(page_size=2))
+    served.client.forget("c")
+    served.tell("a")
+    second = served.stub.ListNodes(pb.ListNodesRequest(page_size=2, page_token=first.next_page_token))
+    assert [node.name for node in (*first.nodes, *second.nodes)] == list("bcde")
+    assert second.next_page_token == ""
+
+
+def test_the_client_follows_pages_that_are_cut_short_by_their_size(served, monkeypatch):
+    monkeypatch.setattr(api, "PAGE_BYTES", 1)
+    for name in "abc":
+        served.tell(name, xid(79), xid(48))
+    assert len(served.stub.ListNodes(pb.ListNodesRequest()).nodes) == 1
+    assert served.names() == list("abc")
+    assert [fault.node for fault in served.client.history()] == list("aabbcc")
+
+
+def test_a_watch_gives_the_present_then_changes_and_says_when_a_node_leaves_the_filter(served):
+    served.tell("a", xid(79))
+    served.tell("b")
+    steps = served.client.watch(pb.NodeFilter(kinds=["xid"]))
+    assert next(steps).node.name == "a"
+    assert next(steps).synced
+    served.tell("b", xid(48))
+    assert next(step for step in steps if step.node.name == "b").node.health == pb.HEALTH_DEGRADED
+    served.tell("a", boot="boot-2")
+    assert next(step.removed for step in steps if step.removed) == "a"
+
+
+def test_a_forgotten_node_keeps_its_history(served):
+    served.tell("n1", xid(79))
+    served.client.forget("n1")
+    assert served.names() == []
+    assert [fault.end_reason for fault in served.client.history("n1")] == [fault_pb2.END_REASON_FORGOTTEN]
+
+
+def test_an_agent_that_reports_a_cleared_finding_is_told_to_drop_it(served):
+    served.tell("n1", xid(79))
+    assert served.client.clear("n1") == 1
+    [clearance] = served.tell("n1", xid(79))[-1].command.clear.findings
+    assert clearance.id == "xid:79:0000:4c:00"
+    assert list(served.client.node("n1").faults) == []
+
+
+def test_holds_last_over_a_restart_and_the_policy_is_applied_afresh(tmp_path):
+    with serving(config(tmp_path)) as served:
+        served.tell("n1", xid(13))
+        served.client.hold("n1", reason="cable swap")
+    with serving(config(tmp_path, policy=(rule(),))) as served:
+        node = served.client.node("n1")
+        assert (node.hold.reason, node.health) == ("cable swap", pb.HEALTH_UNHEALTHY)
+        assert [fault.level for fault in served.client.history()] == [fault_pb2.LEVEL_CRITICAL]
+        served.client.release("n1")
+        assert not served.client.node("n1").HasField("hold")
+
+
+def test_a_maintenance_hides_attention_until_it_runs_out(served):
+    served.tell("n1", full_disk())
+    served.client.maintain("n1", duration=timedelta(hours=1))
+    assert served.names(attention=True) == []
+    served.client.maintain("n1", duration=timedelta(milliseconds=1))
+    eventually(lambda: served.names(attention=True))
+
+
+def test_a_call_with_one_unknown_node_changes_no_other(served):
+    served.tell("n1", xid(79))
+    with pytest.raises(ClientError, match="no node is named 'n2'") as refusal:
+        served.client.clear("n1", "n2")
+    assert refusal.value.code == grpc.StatusCode.NOT_FOUND
+    assert len(served.client.node("n1").faults) == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "request_", "code"),
+    [
+        ("ListNodes", pb.ListNodesRequest(page_token="junk"), "INVALID_ARGUMENT"),
+        ("ListNodes", pb.ListNodesRequest(filter=pb.NodeFilter(names=["*"] * 1001)), "INVALID_ARGUMENT"),
+        ("ListHistory", pb.ListHistoryRequest(page_token="after:n1"), "INVALID_ARGUMENT"),
+        ("ClearFaults", pb.ClearFaultsRequest(), "INVALID_ARGUMENT"),
+        ("ClearFaults", pb.ClearFaultsRequest(nodes=["n1"], ids=["xid:1"]), "NOT_FOUND"),
+        ("HoldNodes", pb.HoldNodesRequest(nodes=["n1"], reason=" "), "INVALID_ARGUMENT"),
+        ("MaintainNodes", pb.MaintainNodesRequest(nodes=["n1"]), "INVALID_ARGUMENT"),
+        ("RunChecks", pb.RunChecksRequest(nodes=["n1"]), "FAILED_PRECONDITION"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_call_is_refused(served, method, request_, code):
+    served.tell("n1")
+    with pytest.raises(grpc.RpcError) as refusal:
+        getattr(served.stub, method)(request_)
+    assert refusal.value.code().name == code
+
+
+HELLO = ConnectRequest(hello=hello())
+
+
+def reporting(*findings):
+    return [HELLO, ConnectRequest(report=report(*findings))]
+
+
+@pytest.mark.parametrize(
+    ("requests", "complaint"),
+    [
+        ([], "the first message must be a hello"),
+        ([ConnectRequest(report=report())], "the first message must be a hello"),
+        ([HELLO, ConnectRequest(heartbeat=agent_pb2.Heartbeat())], "one hello, and then a report"),
+        ([HELLO, ConnectRequest(hello=hello("someone-else"))], "one hello, and then a report"),
+        ([ConnectRequest(hello=hello("n" * 254))], "the limit is 253"),
+        ([ConnectRequest(hello=hello("../n1"))], "is not a node name"),
+        ([ConnectRequest(hello=hello(boot=""))], "no boot id"),
+        (
+            [ConnectRequest(hello=hello(labels={str(n): "" for n in range(65)}))],
+            "65 labels; the limit for a node is 64",
+        ),
+        (reporting(*(xid(13, device=str(n)) for n in range(257))), "257 findings; the limit for a node is 256"),
+        (reporting(xid(79), xid(79)), "repeats"),
+        (reporting(fault_pb2.Finding(id="a", kind="xid", check="host")), "does not say how it ends"),
+        (reporting(xid(79, message="x" * limits.MESSAGE_BYTES)), "larger than max"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_stream_is_refused_with_the_cause_and_leaves_nothing(served, requests, complaint):
+    with pytest.raises(grpc.RpcError) as refusal:
+        served.say(*requests)
+    assert complaint in refusal.value.details()
+    assert served.names() == []
+
+
+def test_a_full_fleet_takes_no_new_name(served, monkeypatch):
+    monkeypatch.setattr(limits, "NODES", 1)
+    served.tell("n1")
+    with pytest.raises(grpc.RpcError, match="limit of 1 nodes"):
+        served.tell("n2")
+    assert len(served.tell("n1")) == 2
+
+
+def test_bad_text_and_times_are_repaired_so_that_the_fault_is_kept_and_listings_print(served):
+    finding = xid(79, message="\x1b[2J" + "x" * 9000)
+    finding.first_seen.seconds = 2**60
+    served.tell("n1", finding, labels={"a\n": "\x07"})
+    node = json_format.MessageToDict(served.client.node("n1"))
+    assert node["labels"] == {r"a\n": r"\x07"}
+    assert node["faults"][0]["message"].startswith(r"\x1b[2Jxxx")
+    assert len(node["faults"][0]["message"]) == limits.TEXT
+
+
+def test_a_node_cannot_pass_a_verdict_or_speak_for_another(served):
+    forged = fault_pb2.Fault(node="n2", level=fault_pb2.LEVEL_CRITICAL, end_reason=fault_pb2.END_REASON_CLEARED)
+    served.tell("n1", fault_pb2.Finding.FromString(xid(13).SerializeToString() + forged.SerializeToString()))
+    [fault] = served.client.node("n1").faults
+    assert (fault.node, fault.level, fault.end_reason) == ("n1", fault_pb2.LEVEL_NOTICE, 0)

@@ -1,0 +1,94 @@
+import contextlib
+import sqlite3
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from nodemend.errors import NodemendError
+from nodemend.policy import Policy
+from nodemend.v1.cluster_pb2 import ListHistoryRequest, Node
+from nodemend_aggregator import records
+from nodemend_aggregator.store import schema
+from nodemend_aggregator.store.database import open_database
+from nodemend_aggregator.store.store import Change, Store, StoreError
+from tests.support.builders import at, hello, report, xid
+
+
+@pytest.fixture
+def engine(tmp_path):
+    with open_database(tmp_path) as engine:
+        yield engine
+
+
+def boots(*findings_of_each):
+    """One change for each boot, an hour apart."""
+    before, changes = None, []
+    for hour, findings in enumerate(findings_of_each):
+        outcome = records.apply_report(
+            before or Node(), hello(boot=str(hour)), report(*findings), Policy(), (), at(3600 * hour)
+        )
+        changes.append(Change("n1", before, outcome.record, outcome.ended))
+        before = outcome.record
+    return changes
+
+
+async def history(store, **query):
+    rows = await store.history(ListHistoryRequest(**query), after=0, limit=100)
+    return [(fault.code, fault.HasField("end_time")) for _, fault in rows]
+
+
+def test_the_migrations_give_the_schema_that_the_code_expects(engine):
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_commits_reach_the_disk(engine):
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+
+
+async def test_records_and_history_survive_reopening(tmp_path):
+    changes = boots([xid(79)], [xid(79), xid(13)])
+    with open_database(tmp_path) as engine:
+        await Store(engine).save(changes)
+    with open_database(tmp_path) as engine:
+        store = Store(engine)
+        assert await store.records() == [changes[-1].after]
+        assert await history(store) == [("79", True), ("79", False), ("13", False)]
+        assert await history(store, since=at(3601)) == [("79", False), ("13", False)]
+        assert await history(store, node="n1' OR '1'='1") == await history(store, kinds=["oom"]) == []
+
+
+async def test_a_batch_is_stored_whole_or_not_at_all(engine):
+    store, [change] = Store(engine), boots([xid(79)])
+    with pytest.raises(StoreError, match="UNIQUE"):
+        await store.save([change, change])
+    assert (await store.records(), await history(store)) == ([], [])
+
+
+async def test_retention_deletes_by_age_and_by_number_but_never_a_present_fault(engine):
+    store = Store(engine)
+    await store.save(boots([xid(79), xid(64, ending="ENDING_OPERATOR")], [xid(48)], [xid(95)], [xid(119)], []))
+    await store.prune(at(3601), keep=100)
+    assert [code for code, _ in await history(store)] == ["64", "48", "95", "119"]
+    await store.prune(at(0), keep=1)
+    assert await history(store) == [("64", False), ("119", True)]
+
+
+def test_a_store_from_a_newer_version_is_refused_untouched(tmp_path):
+    with open_database(tmp_path):
+        pass
+    with contextlib.closing(sqlite3.connect(tmp_path / "nodemend.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    before = (tmp_path / "nodemend.db").read_bytes()
+    with pytest.raises(NodemendError, match="newer nodemend"), open_database(tmp_path):
+        pass
+    assert (tmp_path / "nodemend.db").read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
+    (tmp_path / "nodemend.db").write_text("notes " * 100)
+    with pytest.raises(NodemendError, match=r"nodemend\.db: file is not a database"), open_database(tmp_path):
+        pass
+    assert (tmp_path / "nodemend.db").read_text() == "notes " * 100

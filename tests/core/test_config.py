@@ -1,0 +1,146 @@
+import re
+
+import pytest
+
+from nodemend import yamlfile
+from nodemend.adapters import configured_publishers
+from nodemend.config import AgentConfig, AggregatorConfig, load_policy
+from nodemend.errors import ConfigError
+from nodemend.v1.fault_pb2 import LEVEL_CRITICAL, Finding
+from nodemend.values import Address, Seconds
+from tests.support.processes import REPOSITORY
+
+CLEAN = (
+    "mode: enforce\nintervals:\n  heartbeat: 2s\npolicy:\n  - {kind: xid, codes: [13], level: critical, remedy: hold}\n"
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, shape=AggregatorConfig):
+        (tmp_path / "a.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return yamlfile.load(tmp_path / "a.yaml", shape)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.upper(),
+        CLEAN.replace("\n", "  \n").replace("2s", "' 2 s '").replace("mode:", "mode :"),
+        CLEAN.encode("utf-16"),
+    ],
+    ids=["bom", "crlf", "upper case", "spaces", "utf-16"],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(load, saved):
+    assert load(saved) == load(CLEAN) != AggregatorConfig()
+
+
+@pytest.mark.parametrize(
+    "text", ["", "\ufeff", "\r\n", "# later\n", "---\n", "{}", "intervals:\npolicy:\nkubernetes:\n"]
+)
+def test_a_file_with_nothing_in_it_gives_the_defaults(load, text):
+    assert load(text) == AggregatorConfig()
+
+
+def test_the_default_intervals():
+    intervals = AggregatorConfig().intervals
+    assert (intervals.heartbeat, intervals.silence, intervals.report, intervals.refresh) == (10, 30, 5, 1800)
+    assert (intervals.checks.bmc, intervals.checks.gpu) == (60, 300)
+
+
+def test_codes_stay_text(load):
+    [rule] = load("policy: [{kind: ibmc, codes: [01000017, 00000099, 1e3, 0x1F, no, '007'], level: notice}]").policy
+    assert rule.codes == ("01000017", "00000099", "1e3", "0x1F", "no", "007")
+
+
+def test_labels_keep_their_letter_case(load):
+    assert load("Labels: {Rack: A01, gpus: 08}", AgentConfig).labels == {"Rack": "A01", "gpus": "08"}
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("mode: observe\nintervals:\n  hartbeat: 1s", ":3: intervals.hartbeat: unknown key; did you mean heartbeat?"),
+        ("intervals: {checks: {hots: 1s}}", ":1: intervals.checks.hots: unknown key; did you mean host?"),
+        ("mode: observe\nMode: enforce", ":2: mode: repeated key"),
+        ("policy: [{kind: xid, level: notice, level: critical}]", "policy[0].level: repeated key"),
+        ("intervals: {report: 5}", "intervals.report: '5' is not a duration"),
+        ("intervals: {report: -5s}", "intervals.report: '-5s' is not a duration"),
+        ("intervals: {heartbeat: 0s}", "intervals.heartbeat: '0s' is out of range"),
+        ("intervals: {report: [5s]}", "intervals.report: expected a single value"),
+        ("intervals: 5s", "intervals: expected keys and values"),
+        ("listen: 7440", "listen: '7440' is not an address"),
+        ("listen: localhost:99999", "listen: 'localhost:99999' is not an address"),
+        ("history: {max_faults: many}", "history.max_faults: Expected `int`"),
+        ("history: {max_faults: 0}", "history: max_faults must be between"),
+        ("kubernetes: {condition_prefix: 'a b'}", "kubernetes: condition_prefix must"),
+        ("checks: {disabled: [kernel_log]}", "checks.disabled[0]: 'kernel_log' is not known; did you mean kernel-log?"),
+        ("policy: [{kind: xids, level: notice}]", "policy[0].kind: 'xids' is not known; did you mean xid?"),
+        ("policy: [{kind: xid}]", "policy[0].level: missing key"),
+        ("policy: [{kind: xid, level: notice, remedy: restart}]", "policy[0]: a notice is only recorded"),
+        ("policy: [{kind: xid, level: critical, codes: []}]", "policy[0]: codes is empty"),
+        ("policy:\n- kind: xid\n  level: critical\n  codes:\n", ":4: policy[0].codes: has no value"),
+        ("mode: [observe\n", "not valid YAML"),
+        ("mode: observe\n---\nmode: enforce", "not valid YAML"),
+        (b"mode: \xff", "not valid YAML"),
+        ("just words", "expected keys and values"),
+        pytest.param("#" * (1 << 20) + "\n", "larger than the limit", id="huge"),
+        pytest.param("[" * 1500, "nested too deeply", id="deep"),
+        pytest.param(
+            "policy: [&r {kind: xid, level: notice, codes: [" + "1," * 1000 + "]}" + ",*r" * 1000 + "]",
+            "more than the limit",
+            id="aliases",
+        ),
+    ],
+)
+def test_a_bad_file_is_refused_in_one_line_with_the_file_and_the_key(load, tmp_path, text, complaint):
+    with pytest.raises(ConfigError) as refusal:
+        load(text)
+    assert str(refusal.value).startswith(str(tmp_path / "a.yaml"))
+    assert complaint in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"gone\.yaml: No such file"):
+        yamlfile.load(tmp_path / "gone.yaml", AggregatorConfig)
+
+
+def test_a_node_name_past_the_limit_is_refused(load):
+    assert load(f"node: {'n' * 253}", AgentConfig).node
+    with pytest.raises(ConfigError, match="node: the node name has 254 characters; the limit is 253"):
+        load(f"node: {'n' * 254}", AgentConfig)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("250ms", 0.25), ("1.5s", 1.5), ("1h30m", 5400), ("7D", 604800)])
+def test_durations(text, seconds):
+    assert Seconds.parse(text) == seconds
+
+
+def test_an_ipv6_address():
+    address = Address.parse("[::1]:0")
+    assert (address.host, address.with_port(9)) == ("::1", "[::1]:9")
+
+
+@pytest.mark.parametrize("text", ["policy: [{kind: oom, level: critical}]", "- {kind: oom, level: critical}"])
+def test_a_policy_file_is_a_configuration_or_a_list(tmp_path, text):
+    (tmp_path / "p.yaml").write_text(text)
+    assert load_policy(tmp_path / "p.yaml").judge(Finding(kind="oom")).level == LEVEL_CRITICAL
+
+
+def test_only_a_configured_publisher_is_loaded(load):
+    assert configured_publishers(load("")) == []
+    assert len(configured_publishers(load("kubernetes: {}"))) == 1
+    with pytest.raises(ConfigError, match=r"publishers\.pager: no installed package"):
+        configured_publishers(load("publishers: {pager: {}}"))
+
+
+def test_the_manuals_examples_are_accepted(load):
+    aggregator, agent = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/configuration.md").read_text(), re.DOTALL)
+    documented, default = load(aggregator), AggregatorConfig()
+    assert (documented.intervals, documented.history) == (default.intervals, default.history)
+    assert load(agent, AgentConfig).labels

@@ -1,0 +1,234 @@
+"""An aggregator and agents as separate processes."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import time
+
+import pytest
+import yaml
+
+from nodemend.client import Client
+from nodemend.v1 import cluster_pb2, fault_pb2
+from tests.support.builders import XID_13, XID_79
+from tests.support.processes import NODEMEND, eventually, nodemend
+
+FAST = "intervals: {heartbeat: 500ms, report: 100ms}\n"
+OFF_THE_BUS = "xid:79:0000:4c:00"
+
+
+def connected(site):
+    return site.node().agent_state == cluster_pb2.AGENT_STATE_CONNECTED
+
+
+def test_grpcurl_finds_the_services_by_reflection_and_they_are_healthy(site):
+    site.aggregator()
+    assert {"nodemend.v1.AgentService", "nodemend.v1.ClusterService"} <= set(site.grpcurl("list").split())
+    assert "WatchNodes" in site.grpcurl("describe", "nodemend.v1.ClusterService")
+    assert json.loads(site.grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
+
+
+def test_a_fault_found_while_the_aggregator_is_away_arrives_and_the_agent_complains_once(site, machine):
+    machine.print(XID_79)
+    agent = site.agent(machine)
+    eventually(lambda: "unavailable" in agent.output)
+    time.sleep(1)
+    assert agent.output.count("\n") == 1
+    assert f"the aggregator at {site.address} is unavailable: Connection refused" in agent.output
+    site.aggregator()
+    assert eventually(site.faults) == {OFF_THE_BUS: 1}
+
+
+def test_either_end_alone_keeps_a_latched_fault_whose_line_is_gone(site, machine):
+    machine.log.unlink()
+    os.mkfifo(machine.log)
+    aggregator, agent = site.aggregator(FAST), site.agent(machine)
+    eventually(lambda: connected(site))
+    machine.print(f"3,900,5000000,-;{XID_79}")
+    eventually(site.faults)
+
+    assert agent.stop(signal.SIGTERM) == 0
+    aggregator.stop()
+    shutil.rmtree(site.folder / "aggregator")
+    aggregator.start()
+    agent.start()
+    assert eventually(site.faults) == {OFF_THE_BUS: 1}
+
+    agent.stop()
+    eventually(lambda: not connected(site))
+    shutil.rmtree(site.folder / "n1")
+    agent.start()
+    eventually(lambda: connected(site))
+    assert site.faults() == {OFF_THE_BUS: 1}
+
+
+def test_an_agent_that_cannot_write_its_state_still_reports(site, machine):
+    (site.folder / "n1").write_text("a file where the state directory should be")
+    site.aggregator()
+    agent = site.agent(machine)
+    machine.print(XID_79)
+    assert eventually(site.faults) == {OFF_THE_BUS: 1}
+    eventually(lambda: "cannot save" in agent.output)
+
+
+def test_sighup_judges_again_and_pushes_intervals_but_a_bad_file_changes_nothing(site, machine):
+    aggregator = site.aggregator(FAST)
+    machine.print(XID_13)
+    site.agent(machine)
+    eventually(site.faults)
+    assert site.node().health == cluster_pb2.HEALTH_HEALTHY
+
+    site.config.write_text(
+        "intervals: {report: 100ms, checks: {kernel-log: 3s}}\nchecks: {disabled: [host]}\n"
+        "policy: [{kind: xid, codes: [13], level: critical}]"
+    )
+    aggregator.send(signal.SIGHUP)
+    eventually(lambda: site.node().health == cluster_pb2.HEALTH_UNHEALTHY)
+    pushed = [(fault_pb2.CHECK_STATE_OK, 3), (fault_pb2.CHECK_STATE_DISABLED, 30)]
+    eventually(lambda: [(check.state, check.period.seconds) for check in site.node().checks] == pushed)
+
+    site.config.write_text("intervals: {heartbeat: soon}")
+    aggregator.send(signal.SIGHUP)
+    [problem] = eventually(lambda: site.ask(Client.cluster).problems)
+    assert f"{site.config}:1: intervals.heartbeat" in problem
+    machine.print(XID_13)
+    eventually(lambda: list(site.faults().values()) == [2])
+    assert site.node().health == cluster_pb2.HEALTH_UNHEALTHY
+
+
+def test_a_frozen_agent_is_silent_but_a_frozen_aggregator_blames_nobody(site, machine):
+    aggregator, agent = site.aggregator(FAST), site.agent(machine)
+    eventually(lambda: connected(site))
+    aggregator.send(signal.SIGSTOP)
+    time.sleep(3)
+    aggregator.send(signal.SIGCONT)
+    time.sleep(0.5)
+    assert "silent" not in aggregator.output
+
+    agent.send(signal.SIGSTOP)
+    eventually(lambda: site.node().health == cluster_pb2.HEALTH_UNKNOWN)
+    assert "silent" in site.run("nodes", "--attention").stdout
+    agent.send(signal.SIGCONT)
+    eventually(lambda: site.node().health == cluster_pb2.HEALTH_HEALTHY)
+
+
+def test_the_operators_commands(site, machine):
+    site.aggregator(FAST)
+    agent = site.agent(machine)
+    eventually(lambda: connected(site))
+    watch = site.spawn("watch", [*NODEMEND, "watch", "--aggregator", site.address])
+    eventually(lambda: "n1  healthy" in watch.output)
+    machine.print(XID_79 + " \x1b]0;owned\x07 [bold]")
+    eventually(lambda: "n1  degraded" in watch.output)
+
+    table = site.run("faults").stdout
+    assert OFF_THE_BUS in table
+    assert r"\x1b]0;owned\x07 [bold]" in table
+    assert "xid 79 on 0000:4c:00" in site.run("nodes").stdout
+    assert site.run("nodes", "--health", "HEALTHY").stdout == "No nodes.\n"
+    nodes = json.loads(site.run("nodes", "-o", "json").stdout)
+    assert (list(nodes), nodes["nodes"][0]["health"]) == (["nodes"], "HEALTH_DEGRADED")
+    [fault] = yaml.safe_load(site.run("faults", "--kind", "xid", "-o", "yaml").stdout)["faults"]
+    assert (fault["node"], fault["code"]) == ("n1", "79")
+
+    assert site.run("recheck", "n1").returncode == 0
+    assert "no enabled check is named gpu" in site.run("recheck", "n1", "--check", "gpu").stderr
+    assert "stop the agent first" in site.run("forget", "n1").stderr
+    assert site.run("clear", "n2").stderr == "nodemend: no node is named 'n2'\n"
+
+    agent.stop(signal.SIGTERM)
+    assert site.run("clear", "n1", "--fault", OFF_THE_BUS).stdout == "Cleared 1 fault.\n"
+    agent.start()
+    eventually(lambda: connected(site))
+    assert site.faults() == {}
+    assert "cleared" in site.run("history", "n1").stdout
+    machine.print(XID_79)
+    assert eventually(site.faults) == {OFF_THE_BUS: 1}
+
+
+@pytest.mark.parametrize("command", ["nodes", "faults", "watch", "history"])
+def test_an_unreachable_aggregator_is_one_line(site, command):
+    done = site.run(command)
+    assert done.returncode == 2
+    assert done.stderr == f"nodemend: the aggregator at {site.address} is unavailable: Connection refused\n"
+
+
+@pytest.mark.parametrize("command", ["aggregator", "up"])
+def test_a_port_in_use_is_one_line(tmp_path, command):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as squatter:
+        address = f"127.0.0.1:{squatter.getsockname()[1]}"
+        done = nodemend(command, "--listen", address, "--state-dir", tmp_path)
+    assert (done.returncode, done.stderr) == (2, f"nodemend: cannot listen on {address}: Address already in use\n")
+
+
+def test_two_aggregators_cannot_share_a_store(site):
+    site.aggregator()
+    done = nodemend("aggregator", "--listen", "127.0.0.1:0", "--state-dir", site.folder / "aggregator")
+    assert done.stderr == f"nodemend: another aggregator is using {site.folder / 'aggregator'}\n"
+
+
+def test_listening_beyond_loopback_needs_insecure(tmp_path):
+    done = nodemend("aggregator", "--listen", "0.0.0.0:0", "--state-dir", tmp_path)
+    assert done.returncode == 2
+    assert "--insecure" in done.stderr
+
+
+def test_an_unusable_kubeconfig_is_one_line(tmp_path):
+    (tmp_path / "kubeconfig").write_text("clusters: 3")
+    (tmp_path / "a.yaml").write_text(f"kubernetes: {{kubeconfig: {tmp_path / 'kubeconfig'}}}")
+    done = nodemend("aggregator", "--config", tmp_path / "a.yaml", "--listen", "127.0.0.1:0", "--state-dir", tmp_path)
+    assert done.stderr.startswith(f"nodemend: kubernetes.kubeconfig: cannot use {tmp_path / 'kubeconfig'}")
+    assert done.stderr.count("\n") == 1
+
+
+def test_a_third_party_publisher_is_found_through_its_entry_point(site, machine, monkeypatch):
+    (site.folder / "diary.py").write_text(
+        "import asyncio\n"
+        "class Diary:\n"
+        "    def __init__(self, config): self.greeting = config.publishers['diary']['greeting']\n"
+        "    def publish(self, node, *, refresh): print(self.greeting, node.name, flush=True)\n"
+        "    def withdraw(self, name): pass\n"
+        "    def problems(self): return []\n"
+        "    async def run(self): await asyncio.Future()\n"
+    )
+    info = site.folder / "diary-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: diary\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[nodemend.publishers]\ndiary = diary:Diary\n")
+    monkeypatch.setenv("PYTHONPATH", str(site.folder))
+    aggregator = site.aggregator("publishers: {diary: {greeting: dear}}")
+    site.agent(machine)
+    eventually(lambda: "dear n1" in aggregator.output)
+
+
+def test_up_shows_this_machine_and_labels_simulated_nodes(site):
+    absent = site.folder / "absent.log"
+    up = site.spawn("up", [*NODEMEND, "up", "--listen", site.address, "--simulate", "2", "--kernel-log", absent])
+    this = socket.gethostname().lower()
+    eventually(lambda: f"{this}: check host runs" in up.output)
+    assert f"{this}: check kernel-log is failing: cannot read {absent}: No such file" in up.output
+    eventually(lambda: any("sim-001 (simulated)" in row and "xid 79" in row for row in up.output.splitlines()))
+    assert {node.name: node.simulated for node in site.ask(lambda client: list(client.nodes()))} == {
+        this: False,
+        "sim-001": True,
+        "sim-002": True,
+    }
+    [memory] = eventually(lambda: [r.memory for r in site.node(this).readings if r.HasField("memory")])
+    assert 0 < memory.available_bytes < memory.total_bytes
+    assert up.stop(signal.SIGINT) == 0
+    assert "Traceback" not in up.output
+
+
+def test_the_agent_loads_no_server_library(site, machine, monkeypatch):
+    site.aggregator()
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    agent = site.agent(machine)
+    eventually(lambda: "connected to" in agent.output and connected(site))
+    imports = agent.output.count("import time:")
+    machine.print(XID_79)
+    eventually(site.faults)
+    assert agent.output.count("import time:") == imports > 100  # a late import would read a disk that may be dead
+    loaded = {line.rpartition("|")[2].strip() for line in agent.output.splitlines()}
+    assert not loaded & {"sqlalchemy", "alembic", "lightkube", "rich", "nodemend_aggregator", "nodemend_adapters"}

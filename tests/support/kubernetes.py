@@ -1,0 +1,106 @@
+"""A real etcd and kube-apiserver on loopback."""
+
+import json
+import secrets
+import subprocess
+
+import trustme
+
+from tests.support.processes import REPOSITORY, Process, eventually, free_port, lab_program
+
+SERVICE_ACCOUNT = "system:serviceaccount:nodemend:nodemend-aggregator"
+
+
+class Kubernetes:
+    def __init__(self, folder):
+        etcd, apiserver, self._kubectl = map(lab_program, ["etcd", "kube-apiserver", "kubectl"])
+        self.folder = folder
+        authority = trustme.CA()
+        certificate = authority.issue_cert("127.0.0.1")
+        authority.cert_pem.write_to_path(folder / "ca.crt")
+        certificate.cert_chain_pems[0].write_to_path(folder / "tls.crt")
+        certificate.private_key_pem.write_to_path(folder / "tls.key")
+        client, peer, self.port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
+        self.admin = self._user("admin", "admin", "system:masters")
+        self.kubeconfig = self._user("aggregator", SERVICE_ACCOUNT, "")
+        self.powerless = self._user("nobody", "nobody", "")
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"]}
+        rules = [{"level": "Metadata", "users": [SERVICE_ACCOUNT], "verbs": ["patch", "create"]}]
+        (folder / "audit.json").write_text(json.dumps(policy | {"rules": rules}))
+        self.etcd = Process(
+            [
+                *(etcd, "--data-dir=etcd", f"--listen-client-urls={client}", f"--advertise-client-urls={client}"),
+                *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
+                f"--initial-cluster=default={peer}",
+            ],
+            folder / "etcd.log",
+            cwd=folder,
+        )
+        self.apiserver = Process(
+            [
+                *(apiserver, f"--etcd-servers={client}", "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
+                *(f"--secure-port={self.port}", "--endpoint-reconciler-type=none", "--authorization-mode=RBAC"),
+                *("--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key", "--token-auth-file=tokens.csv"),
+                *("--service-account-key-file=tls.key", "--service-account-signing-key-file=tls.key"),
+                *("--service-account-issuer=https://127.0.0.1", "--service-cluster-ip-range=10.96.0.0/24"),
+                *("--audit-policy-file=audit.json", "--audit-log-path=audit.log"),
+            ],
+            folder / "apiserver.log",
+            cwd=folder,
+        )
+
+    def _user(self, file, name, group):
+        token = secrets.token_hex(16)
+        with (self.folder / "tokens.csv").open("a") as tokens:
+            tokens.write(f"{token},{name},{file},{group}\n")
+        cluster = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": str(self.folder / "ca.crt")}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": {"token": token}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        }
+        (self.folder / f"{file}.kubeconfig").write_text(json.dumps(config))
+        return self.folder / f"{file}.kubeconfig"
+
+    def wait(self):
+        eventually(lambda: self.kubectl("get", "--raw", "/readyz", check=False) == "ok", patience=120)
+        self.kubectl("apply", "-f", REPOSITORY / "deploy/kubernetes/rbac.yaml")
+
+    def stop(self):
+        self.apiserver.stop()
+        self.etcd.stop()
+
+    def kubectl(self, *arguments, stdin=None, check=True):
+        command = [self._kubectl, "--kubeconfig", self.admin, "--cache-dir", self.folder / "cache", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=60, check=False)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
+
+    def create_node(self, name):
+        ready = {"type": "Ready", "status": "True", "reason": "KubeletReady", "message": "kubelet is ready"}
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"conditions": [ready]}}
+        self.kubectl("create", "-f", "-", stdin=json.dumps(node))
+
+    def set_condition(self, name, **condition):
+        self.kubectl(
+            "patch", "node", name, "--subresource=status", "-p", json.dumps({"status": {"conditions": [condition]}})
+        )
+
+    def conditions(self, name):
+        node = json.loads(self.kubectl("get", "--raw", f"/api/v1/nodes/{name}"))
+        return {condition["type"]: condition for condition in node["status"]["conditions"]}
+
+    def status(self, name, condition):
+        return self.conditions(name).get(condition, {}).get("status")
+
+    def events(self, name):
+        """The reasons of the node's Events, oldest first."""
+        items = json.loads(self.kubectl("get", "--raw", "/apis/events.k8s.io/v1/namespaces/default/events"))["items"]
+        return [e["reason"] for e in sorted(items, key=lambda e: e["eventTime"]) if e["regarding"]["name"] == name]
+
+    def writes(self):
+        """How many writes the aggregator has attempted, by the server's own audit log."""
+        return len((self.folder / "audit.log").read_text().splitlines())

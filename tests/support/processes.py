@@ -1,0 +1,123 @@
+"""Real nodemend processes on loopback."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from nodemend.client import Client, ClientError
+
+REPOSITORY = Path(__file__).parents[2]
+NODEMEND = [sys.executable, "-m", "nodemend_cli"]
+
+
+def lab_program(name):
+    found = shutil.which(name, path=f"{REPOSITORY / '.lab/bin'}{os.pathsep}{os.environ['PATH']}")
+    if not found:
+        give_up = pytest.fail if os.environ.get("NODEMEND_REQUIRE_LAB") else pytest.skip
+        give_up(f"{name} is not installed; `make lab` installs it")
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(probe, patience=30):
+    """The first true value that `probe` gives. The patience is for slow machines, and is no speed target."""
+    deadline, last = time.monotonic() + patience, None
+    while time.monotonic() < deadline:
+        try:
+            if last := probe():
+                return last
+        except ClientError as error:
+            last = error
+        time.sleep(0.05)
+    raise AssertionError(f"never came true; last: {last!r}")
+
+
+def nodemend(*arguments, stdin=b""):
+    done = subprocess.run([*NODEMEND, *map(str, arguments)], input=stdin, capture_output=True, timeout=120, check=False)
+    return subprocess.CompletedProcess(done.args, done.returncode, done.stdout.decode(), done.stderr.decode())
+
+
+class Process:
+    def __init__(self, command, log, **options):
+        self._command, self._log, self._options = list(map(str, command)), log, options
+        self.start()
+
+    def start(self):
+        with self._log.open("ab") as log:
+            self.popen = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self._options
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def send(self, number):
+        self.popen.send_signal(number)
+
+    def stop(self, number=signal.SIGKILL):
+        self.send(number)
+        return self.popen.wait(30)
+
+
+class Site:
+    """An aggregator and its agents."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.address = f"127.0.0.1:{free_port()}"
+        self.config = folder / "aggregator.yaml"
+        self.processes = []
+
+    def spawn(self, name, command, **options):
+        self.processes.append(Process(command, self.folder / f"{name}.log", **options))
+        return self.processes[-1]
+
+    def aggregator(self, config=""):
+        self.config.write_text(config)
+        flags = ["--config", self.config, "--listen", self.address, "--state-dir", self.folder / "aggregator"]
+        process = self.spawn("aggregator", [*NODEMEND, "aggregator", *flags])
+        eventually(lambda: self.ask(Client.cluster))
+        return process
+
+    def agent(self, machine, name="n1"):
+        flags = ["--aggregator", self.address, "--node", name, "--state-dir", self.folder / name]
+        return self.spawn(name, [*NODEMEND, "agent", *flags, "--host-root", machine.root, "--kernel-log", machine.log])
+
+    def ask(self, question):
+        with Client(self.address) as client:
+            return question(client)
+
+    def node(self, name="n1"):
+        return self.ask(lambda client: client.node(name))
+
+    def faults(self, name="n1"):
+        """The id and count of each Xid. The host's notices depend on the disk that the tests run on."""
+        return {fault.id: fault.count for fault in self.node(name).faults if fault.kind == "xid"}
+
+    def run(self, *arguments):
+        return nodemend(*arguments, "--aggregator", self.address)
+
+    def grpcurl(self, *arguments):
+        command = [lab_program("grpcurl"), "-plaintext", self.address, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
+
+    def list_nodes(self):
+        return json.loads(self.grpcurl("nodemend.v1.ClusterService/ListNodes")).get("nodes", [])
+
+    def close(self):
+        for process in self.processes:
+            process.stop()
+            print(f"--- {process.popen.args}\n{process.output[-4000:]}")
