@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 GENERATED ?= core
+DEBIAN_LAB := openipmi monitoring-plugins-basic systemd-journal-remote
 
 .PHONY: up test quick lint generate lab
 
@@ -10,7 +11,7 @@ up: .venv/.runtime  ## Watch this machine. Pass options as ARGS="--simulate 20".
 test: .venv/.dev  ## Every test. Those that need `make lab` skip without it.
 	$(BIN)/pytest $(ARGS)
 
-quick: .venv/.dev  ## The tests that start no process.
+quick: .venv/.dev  ## The tests that start no server.
 	$(BIN)/pytest -m "not e2e" $(ARGS)
 
 lint: .venv/.dev
@@ -29,8 +30,12 @@ generate: .venv/.dev  ## Python code from proto/.
 	  --python_out="$(GENERATED)" --grpc_python_out="$(GENERATED)" \
 	  --mypy_out=quiet:"$(GENERATED)" --mypy_grpc_out=quiet:"$(GENERATED)"
 
-lab: .venv/.dev  ## kube-apiserver, etcd, kubectl and grpcurl, in .lab/.
+lab: .venv/.dev  ## The real servers: conda-forge's in .lab/, and as root Debian's.
 	$(BIN)/python scripts/install_lab.py "$(CURDIR)/.lab"
+	@if dpkg -s $(DEBIAN_LAB) >/dev/null 2>&1; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(DEBIAN_LAB); \
+	else echo "For the BMC, Nagios and journal tests, also install these system packages: $(DEBIAN_LAB)"; fi
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nodemend needs Python 3.11 or newer: set PYTHON=")'

@@ -15,7 +15,7 @@ async def run(config: AgentConfig) -> None:
     hello = identity.introduce(config)
     runner = Runner(all_checks(config, Policy(), follow=True), config.checks.disabled)
     memory = Memory(config.state_dir, hello.node, hello.boot_id, runner)
-    memory.restore()
+    await memory.restore()
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(runner.run())
         tasks.create_task(memory.keep_saving())

@@ -21,7 +21,7 @@ from nodemend_agent.threads import in_thread
 
 log = logging.getLogger(__name__)
 LAZY_SECONDS = 5.0  # how long a count or a cursor may wait; they are saved together, so neither runs ahead
-LAST_SAVE_SECONDS = 2.0
+PATIENCE_SECONDS = 2.0  # with the disk, at the start and at the end
 _OUTLIVE_A_BOOT = (pb.ENDING_NEXT_PASS, pb.ENDING_OPERATOR)
 
 
@@ -32,30 +32,33 @@ class _SavedCheck(msgspec.Struct):
 
 class _Saved(msgspec.Struct):
     version: Literal[1]
-    node: str
     boot_id: str
     checks: dict[str, _SavedCheck]
 
 
 class Memory:
     def __init__(self, state_dir: Path, node: str, boot_id: str, runner: Runner) -> None:
-        self._path = state_dir / "agent.json"
-        self._node = node
+        self._path = state_dir / "nodes" / node / "agent.json"  # a second agent, or a cloned disk, must not share it
         self._boot_id = boot_id
         self._runner = runner
         self._written = b""
         self._failing = False
+        self._usable = True
         self._writing = threading.Lock()  # the last save may start while a cancelled one is still at it
 
-    def restore(self) -> None:
+    async def restore(self) -> None:
         try:
-            self._apply(msgspec.json.decode(self._path.read_bytes(), type=_Saved))
+            data = await asyncio.wait_for(in_thread(self._path.read_bytes), PATIENCE_SECONDS)
+            self._apply(msgspec.json.decode(data, type=_Saved))
         except (FileNotFoundError, NotADirectoryError):
             pass
+        except TimeoutError:
+            self._usable = False  # what is in the file may be good, and is not to be overwritten
+            log.warning("reading %s hangs; reporting goes on without it", self._path)
         except (OSError, msgspec.DecodeError, DecodeError) as error:
-            aside = self._path.with_suffix(".unreadable")
             with contextlib.suppress(OSError):
-                self._path.replace(aside)
+                aside = in_thread(lambda: self._path.replace(self._path.with_suffix(".unreadable")))
+                await asyncio.wait_for(aside, PATIENCE_SECONDS)
             log.warning("cannot use %s (%s); it is set aside and the kernel log is read anew", self._path, error)
 
     async def keep_saving(self) -> None:
@@ -71,21 +74,17 @@ class Memory:
                                 news.clear()
             finally:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._save(), LAST_SAVE_SECONDS)
+                    await asyncio.wait_for(self._save(), PATIENCE_SECONDS)
 
     def _ids(self) -> set[object]:
         return {(finding.id, finding.symptom) for finding in self._runner.findings()}
 
     def _apply(self, saved: _Saved) -> None:
-        if saved.node != self._node:
-            return  # such as a disk image that was made on another machine
         same_boot = saved.boot_id == self._boot_id
         for name in saved.checks.keys() & self._runner.slots.keys():
             findings = map(pb.Finding.FromString, saved.checks[name].findings)
             standing = [finding for finding in findings if same_boot or finding.ending in _OUTLIVE_A_BOOT]
-            result = Result(standing, cursor=saved.checks[name].cursor)
-            slot = self._runner.slots[name]
-            slot.result, slot.has_run = slot.check.restore(result, same_boot=same_boot), True
+            self._runner.slots[name].restore(Result(standing, cursor=saved.checks[name].cursor), same_boot=same_boot)
 
     async def _save(self) -> None:
         checks = {
@@ -93,8 +92,8 @@ class Memory:
             for name, slot in self._runner.slots.items()
             if slot.has_run
         }
-        data = msgspec.json.encode(_Saved(1, self._node, self._boot_id, checks))
-        if data == self._written:
+        data = msgspec.json.encode(_Saved(1, self._boot_id, checks))
+        if data == self._written or not self._usable:
             return
         try:
             await in_thread(lambda: self._write(data))

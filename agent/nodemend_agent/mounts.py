@@ -1,16 +1,21 @@
 """The host's mounted file systems."""
 
+import contextlib
 import os
 import re
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+from nodemend_agent.checks.base import CannotRun
+
 
 class Mount(NamedTuple):
     device: str  # major:minor
     point: str
     type: str
+    source: str
+    options: list[str]  # of the file system itself, not of this view of it
 
 
 def read(host_root: Path) -> list[Mount]:
@@ -22,8 +27,11 @@ def read(host_root: Path) -> list[Mount]:
     mounts = []
     for line in filter(None, text.split("\n")):
         fields = line.split(" ")
+        if "-" not in fields[6:-3]:
+            raise CannotRun(f"init's mount table has a line that is not understood: {line}")
         point = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), fields[4])
-        mounts.append(Mount(fields[2], point, fields[fields.index("-", 6) + 1]))
+        kind, source, options = fields[fields.index("-", 6) + 1 :][:3]
+        mounts.append(Mount(fields[2], point, kind, source, options.split(",")))
     return mounts
 
 
@@ -40,11 +48,13 @@ class PodVolumes:
         self._fresh_until = 0.0
 
     def __contains__(self, name: str) -> bool:
-        try:
+        device = ""
+        with contextlib.suppress(OSError):  # a volume that was detached by force is gone from sysfs, but still mounted
             device = (self._host_root / "sys/class/block" / name / "dev").read_text().strip()
+        try:
             if time.monotonic() >= self._fresh_until:  # a node has thousands of mounts, and lines come in storms
                 self._mounts, self._fresh_until = read(self._host_root), time.monotonic() + 1
-        except OSError:
+        except (OSError, CannotRun):
             return False
-        places = [mount for mount in self._mounts if mount.device == device]
+        places = [mount for mount in self._mounts if mount.device == device or mount.source == f"/dev/{name}"]
         return bool(places) and all(map(belongs_to_pod, places))

@@ -13,6 +13,8 @@ class Outbox:
         self._sent: Report | None = None
         self._sent_at = -math.inf
         self._acknowledged = True
+        self._doubted = False
+        self._disabled: list[str] = []
         self._refresh_share = random.uniform(0.8, 1)  # nodes that connected together drift apart
         self.configure(welcome)
 
@@ -21,6 +23,13 @@ class Outbox:
         self._gap = welcome.report.ToMilliseconds() / 1000
         self._refresh = welcome.refresh.ToMilliseconds() / 1000 * self._refresh_share
         self.heartbeat_due = -math.inf
+        if list(welcome.disabled_checks) != self._disabled:
+            self._disabled = list(welcome.disabled_checks)
+            self.doubt()
+
+    def doubt(self) -> None:
+        """The aggregator has ended faults on its own, so it no longer has what was last sent."""
+        self._doubted = True
 
     def heartbeat_sent(self, now: float) -> None:
         self.heartbeat_due = now + self._heartbeat
@@ -32,12 +41,12 @@ class Outbox:
         if self._sent is None or _troubles(checks, findings) - _troubles(self._sent.checks, self._sent.findings):
             return -math.inf
         unchanged = list(checks) == list(self._sent.checks) and _gist(findings) == _gist(self._sent.findings)
-        return self._sent_at + (self._refresh if unchanged else min(self._gap, self._refresh))
+        return self._sent_at + (self._refresh if unchanged and not self._doubted else min(self._gap, self._refresh))
 
     def report(self, checks: Sequence[pb.CheckStatus], findings: Sequence[pb.Finding], now: float) -> Report:
         self._sent = Report(sequence=self._sent.sequence + 1 if self._sent else 1, checks=checks, findings=findings)
         self._sent_at = now
-        self._acknowledged = False
+        self._acknowledged = self._doubted = False
         return self._sent
 
     def acknowledge(self, sequence: int) -> None:
@@ -53,4 +62,4 @@ def _troubles(checks: Sequence[pb.CheckStatus], findings: Sequence[pb.Finding]) 
 
 def _gist(findings: Sequence[pb.Finding]) -> set[object]:
     """Without `last_seen`, which moves at each run for a state such as a full disk."""
-    return {(finding.id, finding.count, finding.message) for finding in findings}
+    return {(finding.id, finding.count, finding.message, finding.details.gpu.uuid) for finding in findings}

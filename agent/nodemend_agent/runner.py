@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from nodemend import limits
 from nodemend.config import CheckPeriods
 from nodemend.errors import NodemendError
-from nodemend.policy import covers
+from nodemend.kinds import among, family
+from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Welcome
 from nodemend_agent.checks.base import Check
@@ -21,7 +21,7 @@ class Runner:
         self._disabled = disabled
         self._periods = CheckPeriods().by_name()
         self._listeners: list[Callable[[], None]] = []
-        self.slots = {check.name: Slot(check, self._periods[check.name], self._changed) for check in checks}
+        self.slots = {check.name: Slot(check, self._changed) for check in checks}
         self.configure(Welcome())
 
     @contextlib.contextmanager
@@ -42,8 +42,10 @@ class Runner:
         finally:
             self._close()
 
-    async def run_once(self) -> None:
-        await asyncio.gather(*(slot.run_once() for slot in self._enabled()))
+    async def run_once(self, names: Collection[str] = ()) -> None:
+        chosen = self._chosen(names)
+        for first in (True, False):
+            await asyncio.gather(*(slot.run_once() for slot in chosen if slot.check.feeds_others == first))
         self._close()
 
     async def first_results(self, patience: float) -> None:
@@ -54,39 +56,51 @@ class Runner:
                     await slot.tried.wait()
 
     def configure(self, welcome: Welcome) -> None:
+        periods = self._periods | {name: p.ToMilliseconds() / 1000 for name, p in welcome.check_periods.items()}
         for name, slot in self.slots.items():
-            period = welcome.check_periods[name].ToMilliseconds() / 1000 if name in welcome.check_periods else 0
-            enabled = name not in self._disabled and name not in welcome.disabled_checks
-            slot.configure(period or self._periods[name], enabled=enabled)
+            enabled = not among(name, [*self._disabled, *welcome.disabled_checks])
+            slot.configure(periods.get(family(name)) or slot.check.period, enabled=enabled)
 
     def run_now(self, names: Collection[str]) -> None:
-        enabled = {slot.check.name: slot for slot in self._enabled()}
-        if unknown := [name for name in names if name not in enabled]:
-            raise NodemendError(f"no enabled check is named {unknown[0]}; there are: {', '.join(enabled) or 'none'}")
-        for name in names or enabled:
-            enabled[name].run_now()
+        for slot in self._chosen(names):
+            slot.run_now()
 
     def clear(self, clearances: Iterable[pb.Clearance]) -> None:
         for clearance in clearances:
             for slot in self.slots.values():
-                kept = [finding for finding in slot.result.findings if not covers(clearance, finding)]
-                if len(kept) < len(slot.result.findings):
-                    slot.check.clear(clearance)
-                    slot.result = dataclasses.replace(slot.result, findings=kept)
-                    slot.run_now()
-                    self._changed()
+                slot.clear(clearance)
 
     def statuses(self) -> list[pb.CheckStatus]:
         return [slot.status() for slot in self.slots.values()]
 
     def findings(self) -> list[pb.Finding]:
-        return [finding for slot in self._enabled() for finding in slot.result.findings][: limits.FINDINGS]
+        slots = self._enabled()
+        findings = list({finding.id: finding for slot in slots for finding in slot.result.findings}.values())
+        if len(findings) > limits.FINDINGS:
+            judge = Policy().judge
+            findings = sorted(findings, key=lambda finding: -judge(finding).level)[: limits.FINDINGS]
+        for slot in slots:
+            slot.check.annotate(findings)
+        return findings
 
     def readings(self) -> list[pb.Reading]:
         return [reading for slot in self._enabled() for reading in slot.result.readings][: limits.READINGS]
 
     def _enabled(self) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.enabled]
+
+    def _chosen(self, names: Collection[str]) -> list[Slot]:
+        """By name or family, or all. A check that runs only on request has to be named itself."""
+        enabled = self._enabled()
+        for name in names:
+            if not any(among(slot.check.name, [name]) for slot in enabled):
+                known = ", ".join(slot.check.name for slot in enabled) or "none"
+                raise NodemendError(f"no enabled check is named {name}; there are: {known}")
+        return [
+            slot
+            for slot in enabled
+            if (slot.check.name in names if slot.check.on_request else not names or among(slot.check.name, names))
+        ]
 
     def _changed(self) -> None:
         for listener in self._listeners:

@@ -2,19 +2,16 @@
 
 import asyncio
 import random
-import time
 import uuid
 
 from nodemend import __version__
 from nodemend.policy import Policy
 from nodemend.v1.agent_pb2 import Hello
-from nodemend.v1.fault_pb2 import Clearance
 from nodemend_agent import stream
-from nodemend_agent.checks.base import Check, Result
+from nodemend_agent.checks.base import Result
 from nodemend_agent.checks.kernel_log import lines
-from nodemend_agent.checks.kernel_log.check import CAPACITY
-from nodemend_agent.checks.kernel_log.ledger import CHECK, Ledger
 from nodemend_agent.checks.kernel_log.rules import Matcher
+from nodemend_agent.checks.ledger import Recording
 from nodemend_agent.runner import Runner
 
 MISHAPS = [
@@ -27,28 +24,22 @@ MISHAPS = [
 ]
 
 
-class _MadeUpKernel(Check):
-    name = CHECK
-
-    def __init__(self) -> None:
-        self._ledger = Ledger(Policy(), CAPACITY)
+class _MadeUpKernel(Recording):
+    name = "kernel-log"
 
     def print(self, line: str) -> None:
         if sighting := Matcher().match(lines.parse(line)):
-            self._ledger.add(sighting, time.time_ns())
+            self.record(sighting)
 
     async def run(self) -> Result:
-        return Result(self._ledger.findings())
-
-    def clear(self, clearance: Clearance) -> None:
-        self._ledger.clear(clearance)
+        return Result(self.recorded())
 
 
 async def run(address: str, number: int) -> None:
     """Works for a while, has a mishap, reboots, and so on. Node 1 loses a GPU at once, so there is something to see."""
     mishap, calm = (MISHAPS[0], 1.0) if number == 1 else _fate()
     while True:
-        kernel = _MadeUpKernel()
+        kernel = _MadeUpKernel(Policy())
         runner = Runner([kernel])
         hello = Hello(
             node=f"sim-{number:03}",
@@ -62,7 +53,7 @@ async def run(address: str, number: int) -> None:
             boot = [tasks.create_task(runner.run()), tasks.create_task(stream.stay_connected(address, hello, runner))]
             await asyncio.sleep(calm)
             kernel.print(mishap)
-            runner.run_now([CHECK])
+            runner.run_now([])
             await asyncio.sleep(random.uniform(30, 60))
             for task in boot:
                 task.cancel()

@@ -2,49 +2,62 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
+import math
 import random
+import time
 from collections.abc import Callable
 
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
+from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotReady, Result
+from nodemend_agent.outcome import settle
 
 log = logging.getLogger(__name__)
 FIRST_RUN_SPREAD = 0.25  # seconds
+RETRY_SECONDS = 30.0  # for a suspect to be confirmed, or for hardware to be ready, whatever the period
 
 
 class Slot:
-    def __init__(self, check: Check, period: float, on_change: Callable[[], None]) -> None:
+    def __init__(self, check: Check, on_change: Callable[[], None]) -> None:
         self.check = check
         self.result = Result()
         self.has_run = False  # at any time on this node, which tells a lost source from one that never was
-        self.tried = asyncio.Event()
-        self._period = period
         self.enabled = True
-        self._state = pb.CHECK_STATE_PENDING
+        self.tried = asyncio.Event()
+        self._period = check.period
+        self._state = pb.CHECK_STATE_ON_REQUEST if check.on_request else pb.CHECK_STATE_PENDING
         self._message = ""
+        self._old_boot: set[str] = set()
         self._on_change = on_change
-        self._due: float | None = None
-        self._again = False  # asked for during a run, whose result may be too old for the asker
+        self._due = math.inf
+        self._started = False
+        self._again_in = math.inf  # sooner than the period, such as when a run is asked for during a run
         self._wake = asyncio.Event()
+        if check.on_request:
+            self.tried.set()
 
     def status(self) -> pb.CheckStatus:
-        status = pb.CheckStatus(name=self.check.name, state=pb.CHECK_STATE_DISABLED)
+        status = pb.CheckStatus(name=self.check.name, state=pb.CHECK_STATE_DISABLED, conditions=self.check.conditions)
         if self.enabled:
             status.state, status.message = self._state, self._message
         status.period.FromMilliseconds(round(self._period * 1000))
         return status
 
     def overdue(self, now: float) -> float:
-        return max(0.0, now - self._due) if self.enabled and self._due is not None else 0.0
+        return max(0.0, now - self._due) if self.enabled else 0.0
+
+    def restore(self, saved: Result, *, same_boot: bool) -> None:
+        self.result, self.has_run = self.check.restore(saved, same_boot=same_boot), True
+        self._old_boot = set() if same_boot else {finding.id for finding in self.result.findings}
 
     def configure(self, period: float, *, enabled: bool) -> None:
         if (period, enabled) == (self._period, self.enabled):
             return
-        now = asyncio.get_running_loop().time()
-        if self._due is not None:
+        if self._started and not self.check.on_request:
             # The whole fleet hears of a new period at the same moment.
+            now = asyncio.get_running_loop().time()
             self._due = min(self._due, now + random.uniform(0, period)) if self.enabled else now
         self._period, self.enabled = period, enabled
         if not enabled:
@@ -53,67 +66,86 @@ class Slot:
         self._on_change()
 
     def run_now(self) -> None:
-        now = asyncio.get_running_loop().time()
-        self._due = now if self._due is None else min(self._due, now)
-        self._again = True
+        self._due = min(self._due, asyncio.get_running_loop().time())
+        self._again_in = 0
         self._wake.set()
+
+    def clear(self, clearance: pb.Clearance) -> None:
+        for finding in self.result.findings:
+            # A state is seen anew by every run, so it is the same one as long as it has not ended in between.
+            latest = finding.first_seen if finding.ending == pb.ENDING_NEXT_PASS else finding.last_seen
+            if finding.id == clearance.id and latest.ToNanoseconds() <= clearance.last_seen.ToNanoseconds():
+                self.check.clear(finding)
+                self.result = dataclasses.replace(
+                    self.result, findings=[f for f in self.result.findings if f != finding]
+                )
+                self._on_change()
+                if not self.check.on_request:
+                    self.run_now()
 
     async def keep_running(self) -> None:
         loop = asyncio.get_running_loop()
-        self._due = loop.time() + random.uniform(0, FIRST_RUN_SPREAD)
+        self._started = True
+        if not self.check.on_request:
+            self._due = loop.time() + random.uniform(0, FIRST_RUN_SPREAD)
         share = random.random()  # of the first period, so that nodes which booted together do not stay in step
         while True:
             with contextlib.suppress(TimeoutError):
                 while not self.enabled or loop.time() < self._due:
                     self._wake.clear()
-                    async with asyncio.timeout_at(self._due if self.enabled else None):
+                    async with asyncio.timeout_at(self._due if self.enabled and self._due < math.inf else None):
                         await self._wake.wait()
-            self._again = False
-            await self.run_once(outwait=True)
-            self._due = loop.time() + (0 if self._again else self._period * share)
+            self._again_in = math.inf
+            await self.run_once(alone=False)
+            # A suspect's second look has to come after a real pause, or it would confirm nothing.
+            period = self._period * (1 if self.result.suspects else share)
+            self._due = loop.time() + min(self._again_in, math.inf if self.check.on_request else period)
             share = 1
             self.check.arm(self.run_now)
 
-    async def run_once(self, *, outwait: bool = False) -> None:
-        """A run past its deadline fails. With `outwait` it is still awaited, so that no second one starts beside it."""
+    async def run_once(self, *, alone: bool = True) -> None:
+        """A run past its deadline fails. Unless `alone`, it is still awaited, so that no second one starts."""
         run = asyncio.create_task(self.check.run())
         try:
             await asyncio.wait([run], timeout=self.check.deadline)
             if not run.done():
                 self._set(pb.CHECK_STATE_FAILING, f"no result after {self.check.deadline:g} s")
-                if not outwait:
+                if alone:
                     return
-            result = await run
+            self._record(await run, alone)
+        except NotReady as reason:
+            self._again_in = min(self._again_in, RETRY_SECONDS)
+            self._set(pb.CHECK_STATE_PENDING, str(reason))
         except CannotRun as error:
             never_had_it = isinstance(error, NoSource) and not self.has_run
             self._set(pb.CHECK_STATE_UNSUPPORTED if never_had_it else pb.CHECK_STATE_FAILING, str(error))
         except Exception as error:  # a bug in one check must not take the others, or the stream, with it
             self._set(pb.CHECK_STATE_FAILING, f"internal error: {error!r}", error)
-        else:
-            self._record(result)
         finally:
             run.cancel()
 
-    def _record(self, result: Result) -> None:
+    def _record(self, run: Result, alone: bool) -> None:
+        result = settle(self.check.name, run, self.result, time.time_ns(), unconfirmed=alone, old_boot=self._old_boot)
+        if not run.problem:
+            self._old_boot.clear()
         if result != self.result:
-            earlier = {finding.id: finding for finding in self.result.findings}
-            for finding in result.findings:
-                if not finding.HasField("last_seen"):  # a state, which a check reports without times
-                    finding.last_seen.GetCurrentTime()
-                    finding.first_seen.CopyFrom(
-                        earlier[finding.id].first_seen if finding.id in earlier else finding.last_seen
-                    )
-            self.result = result
             self._on_change()
-        self.has_run = True
-        self._set(pb.CHECK_STATE_OK, "")
+        self.result, self.has_run = result, True
+        wishes = [self._again_in, run.again_in, RETRY_SECONDS if result.suspects else None]
+        self._again_in = min(wish for wish in wishes if wish is not None)
+        if result.suspects and self._state == pb.CHECK_STATE_PENDING and not run.problem:
+            self._set(
+                pb.CHECK_STATE_PENDING, f"to be confirmed: {result.suspects[0].message}"
+            )  # not yet "checked and clean"
+        else:
+            self._set(pb.CHECK_STATE_FAILING if run.problem else pb.CHECK_STATE_OK, run.problem)
 
     def _set(self, state: pb.CheckState.ValueType, message: str, bug: Exception | None = None) -> None:
         message = printable(message)
         if (state, message) != (self._state, self._message):
-            if state != pb.CHECK_STATE_OK:
+            if state == pb.CHECK_STATE_FAILING:
                 log.warning("check %s cannot run: %s", self.check.name, message, exc_info=bug)
-            elif self._state != pb.CHECK_STATE_PENDING:
+            elif self._state == pb.CHECK_STATE_FAILING:
                 log.info("check %s runs again", self.check.name)
             self._state, self._message = state, message
             self._on_change()

@@ -117,6 +117,7 @@ class _Stream:
                     self._runner.run_now(command.run_checks.checks)
                 case "clear":
                     self._runner.clear(command.clear.findings)
+                    self._outbox.doubt()
                 case _:
                     raise NodemendError("this agent is too old to know the command")
         except NodemendError as error:

@@ -33,6 +33,8 @@ def admit_hello(hello: Hello) -> None:
 def admit_report(report: Report) -> None:
     _at_most(limits.CHECKS, report.checks, "checks")
     _at_most(limits.FINDINGS, report.findings, "findings")
+    for check in report.checks:
+        _at_most(limits.CONDITIONS, check.conditions, "conditions of one check")
     report.DiscardUnknownFields()  # a Finding's unknown fields would be read as a Fault's verdict
     _repair(report)
     checks = {check.name for check in report.checks}

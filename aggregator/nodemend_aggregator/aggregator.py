@@ -21,6 +21,7 @@ from nodemend_aggregator.api import ClusterApi
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.publications import Publications
+from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
 from nodemend_aggregator.store.database import open_database
 from nodemend_aggregator.store.store import Store, StoreError
@@ -65,13 +66,23 @@ class Aggregator:
         self._settings.replace(config)
         self._intake.push_settings()
         self._publications.intervals_changed(before)
-        for name in self.fleet.records:
-            self.fleet.edit_later(name, self._rejudge)
         self._reloaded.set()
         log.info("configuration reloaded")
 
-    def _rejudge(self, record: Node) -> records.Outcome:
-        return records.rejudge(record, self._settings.policy, self._settings.disabled, datetime.now(UTC))
+    async def _rejudge_all(self) -> None:
+        def rejudge(record: Node) -> records.Outcome:
+            return records.rejudge(record, self._settings.policy, self._settings.disabled, datetime.now(UTC))
+
+        await asyncio.gather(*(self.fleet.edit(name, rejudge) for name in self.fleet.records))
+
+    async def _keep_rejudging(self) -> None:
+        while await self._reloaded.wait():
+            self._reloaded.clear()
+            try:
+                await self._rejudge_all()
+            except Refusal:  # the store is failing, or a node was forgotten meanwhile
+                await asyncio.sleep(1)
+                self._reloaded.set()
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -80,10 +91,14 @@ class Aggregator:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self.fleet.run())]
             # The policy may have changed while we were down, and the old verdicts must not be published.
-            await asyncio.gather(*(self.fleet.edit(name, self._rejudge) for name in self.fleet.records))
+            await self._rejudge_all()
             for name in self.fleet.records:
                 self._publications.restore(name)
-            jobs = [keep_sweeping(self.fleet, self._settings, self._intake.links), self._keep_pruning()]
+            jobs = [
+                keep_sweeping(self.fleet, self._settings, self._intake.links),
+                self._keep_pruning(),
+                self._keep_rejudging(),
+            ]
             tasks += map(group.create_task, [*jobs, *(publisher.run() for publisher in self._publishers)])
             await server.start()
             try:
@@ -108,14 +123,12 @@ class Aggregator:
 
     async def _keep_pruning(self) -> None:
         while True:
-            self._reloaded.clear()
             limit = self._settings.config.history
             try:
                 await self._store.prune(datetime.now(UTC) - limit.retention.delta, limit.max_faults)
             except StoreError as error:
                 log.error("cannot prune the history: %s", error)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._reloaded.wait(), min(PRUNE_SECONDS, limit.retention))
+            await asyncio.sleep(min(PRUNE_SECONDS, limit.retention))
 
 
 @contextlib.asynccontextmanager

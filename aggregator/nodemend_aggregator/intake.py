@@ -97,6 +97,8 @@ class Intake(AgentServiceServicer):
             if not reported:
                 patience.reschedule(None)
                 reported = True
+            # Before the node counts as heard: one whose every report is refused tells us nothing.
+            _admit(name, request, quietly=presence.silent)
             presence.last_heard = time.time()
             presence.silent_at = math.inf  # the time that we take over a message is not the agent's silence
             try:
@@ -123,7 +125,6 @@ class Intake(AgentServiceServicer):
             await asyncio.sleep(delay)
 
     async def _report(self, link: Link, presence: Presence, report: pb.Report) -> None:
-        admission.admit_report(report)
         name, settings = link.hello.node, self._settings
 
         def edit(record: Node) -> records.Outcome:
@@ -143,7 +144,6 @@ class Intake(AgentServiceServicer):
             self.push_clearances(record)
 
     def _heartbeat(self, name: str, presence: Presence, heartbeat: pb.Heartbeat) -> None:
-        admission.admit_heartbeat(heartbeat)
         if heartbeat.HasField("readings"):
             presence.readings = heartbeat.readings.items
         stale = stale_checks(heartbeat, self._fleet.records[name].checks)
@@ -153,6 +153,18 @@ class Intake(AgentServiceServicer):
         if presence.silent or stale != presence.stale:
             presence.silent, presence.stale = False, stale
             self._fleet.announce(name)
+
+
+def _admit(name: str, request: pb.ConnectRequest, *, quietly: bool) -> None:
+    try:
+        if request.HasField("report"):
+            admission.admit_report(request.report)
+        elif request.HasField("heartbeat"):
+            admission.admit_heartbeat(request.heartbeat)
+    except Refusal as refusal:
+        if not quietly:
+            log.warning("%s: its agent's message is refused: %s", name, refusal)
+        raise
 
 
 async def _pump(link: Link, context: Context) -> None:

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TypeAlias
 
 from nodemend import limits
+from nodemend.kinds import among
 from nodemend.policy import Policy, covers, worst_first
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Hello, Report
@@ -36,7 +37,8 @@ def apply_report(
     uuids = before.machine.system_uuid, hello.machine.system_uuid
     new_machine = all(uuids) and uuids[0] != uuids[1]
     new_boot = new_machine or before.boot_id != hello.boot_id
-    states = {check.name: check.state for check in report.checks} | dict.fromkeys(disabled, pb.CHECK_STATE_DISABLED)
+    states = {check.name: check.state for check in report.checks}
+    states |= {name: pb.CHECK_STATE_DISABLED for name in states if among(name, disabled)}
 
     clearances = {} if new_boot else {clearance.id: clearance for clearance in before.clearances}
     found: dict[str, pb.Fault] = {}
@@ -79,7 +81,8 @@ def apply_report(
     # An agent that has only restarted says nothing new about a check by not having run it yet.
     earlier = {} if new_boot else {check.name: check for check in before.checks}
     for check in report.checks:
-        record.checks.append(earlier.get(check.name, check) if check.state == pb.CHECK_STATE_PENDING else check)
+        untried = check.state == pb.CHECK_STATE_PENDING and not check.message
+        record.checks.append(earlier.get(check.name, check) if untried else check)
     return Outcome(record, ended)
 
 
@@ -95,8 +98,8 @@ def _why_over(fault: pb.Fault, state: pb.CheckState.ValueType | None, report: Re
 
 def rejudge(before: Node, policy: Policy, disabled: Collection[str], now: datetime) -> Outcome:
     """Applies a new configuration, also to a node whose agent is away."""
-    off = [fault for fault in before.faults if fault.check in disabled]
-    record = _with_faults(before, policy.judge_all(fault for fault in before.faults if fault.check not in disabled))
+    off = [fault for fault in before.faults if among(fault.check, disabled)]
+    record = _with_faults(before, policy.judge_all(fault for fault in before.faults if fault not in off))
     return Outcome(record, [_ended(fault, pb.END_REASON_CHECK_DISABLED, now) for fault in off])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from nodemend.text import printable, word
+from nodemend.text import printable
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import CHECK_STATE_OK
 from nodemend.values import DEFAULT_ADDRESS
@@ -23,7 +23,7 @@ async def show(address: str, fleet: Callable[[], list[Node]]) -> None:
     if console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, auto_refresh=False) as live:
             while True:
-                live.update(_frame(fleet(), rows=max(3, console.height - 12)), refresh=True)
+                live.update(_frame(fleet(), rows=max(3, console.height - 20)), refresh=True)
                 await asyncio.sleep(FRAME_SECONDS)
     printed: object = []
     while True:
@@ -44,8 +44,7 @@ def _frame(nodes: list[Node], rows: int) -> RenderableType:
         parts.append(f"and {len(nodes) - rows} more simulated nodes")
     for node in nodes:
         if not node.simulated:
-            parts.append("")
-            for check in node.checks:
-                verdict = "runs" if check.state == CHECK_STATE_OK else f"is {word(check, 'state')}: {check.message}"
-                parts.append(printable(f"{node.name}: check {check.name} {verdict}".removesuffix(": ")))
+            running = [check.name for check in node.checks if check.state == CHECK_STATE_OK]
+            parts += ["", printable(f"Checks that run on {node.name}: {', '.join(running) or 'none'}. The others:")]
+            parts.append(tables.checks(check for check in node.checks if check.state != CHECK_STATE_OK))
     return Group(*parts)

@@ -50,6 +50,6 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log repeats our errors, less clearly
     try:
         cli(prog_name="nodemend")
-    except NodemendError as error:
+    except (NodemendError, OSError) as error:
         click.echo(f"nodemend: {error}", err=True)
         sys.exit(2)  # 1 is how `check` and `scan` say that they found a fault

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from nodemend import yamlfile
-from nodemend.values import DEFAULT_ADDRESS, Address, Value
+from nodemend.values import DEFAULT_ADDRESS, Address, BmcUrl, Value
 
 Config = TypeVar("Config", bound=msgspec.Struct)
 PATH = click.Path(path_type=Path, readable=False)
@@ -60,10 +60,14 @@ insecure = click.option("--insecure", is_flag=True, help="Allow listening beyond
 def sources(command: Callable[..., Any]) -> Callable[..., Any]:
     host_root = click.option("--host-root", type=PATH, metavar="DIR", help="Where /proc, /sys and /dev are found [/].")
     kernel_log = click.option("--kernel-log", type=PATH, help="A FIFO or file to read in place of /dev/kmsg.")
-    return host_root(kernel_log(command))
+    bmc = click.option("--bmc", type=Parsed(BmcUrl, "URL"), help="A device, rmcp://... or rmcpplus://... [/dev/ipmi0].")
+    npd = click.option(
+        "--npd-config", type=PATH, multiple=True, metavar="FILE", help="A node-problem-detector monitor."
+    )
+    return host_root(kernel_log(bmc(npd(command))))
 
 
 def configure(shape: type[Config], file: Path | None, **flags: object) -> Config:
     """The file's settings, or the defaults, under the flags that were given."""
     loaded = yamlfile.load(file, shape) if file else shape()
-    return msgspec.structs.replace(loaded, **{key: value for key, value in flags.items() if value is not None})
+    return msgspec.structs.replace(loaded, **{key: value for key, value in flags.items() if value not in (None, ())})

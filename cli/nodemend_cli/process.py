@@ -10,8 +10,6 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import uvloop
 
-from nodemend.errors import NodemendError
-
 
 def serve(main: Callable[[], Awaitable[None]], level: int = logging.INFO) -> None:
     """Until SIGTERM or SIGINT."""
@@ -30,7 +28,7 @@ def serve(main: Callable[[], Awaitable[None]], level: int = logging.INFO) -> Non
             error: BaseException = group
             while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
-            raise error if isinstance(error, NodemendError) else group from None
+            raise error from error.__cause__
 
 
 @contextlib.contextmanager

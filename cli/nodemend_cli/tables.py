@@ -1,8 +1,7 @@
 """Prints API messages for people."""
 
-import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 from rich.console import Console, RenderableType
@@ -13,7 +12,7 @@ from nodemend.policy import title
 from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2, fault_pb2
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.fault_pb2 import CheckStatus, Fault, Reading
+from nodemend.v1.fault_pb2 import CheckStatus, Fault
 
 _STYLES = {
     "healthy": "green",
@@ -25,13 +24,12 @@ _STYLES = {
 }
 
 
-def console() -> Console:
-    """A pipe gets whole rows, so that grep finds them."""
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
+def console(width: int | None = None) -> Console:
+    return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
 def show(*parts: RenderableType) -> None:
-    screen = console()
+    screen = console(width=100_000)  # rows stay whole, so that an id can be copied and grep finds it
     for part in parts:
         with screen.capture() as captured:
             screen.print(part)
@@ -39,13 +37,13 @@ def show(*parts: RenderableType) -> None:
 
 
 def nodes(listed: Iterable[Node]) -> Table:
-    rows = [(name(n), word(n, "health"), word(n, "agent_state"), *_usage(n.readings), remarks(n)) for n in listed]
+    rows = [(name(n), word(n, "health"), word(n, "agent_state"), *_usage(n), remarks(n)) for n in listed]
     return _table(["NODE", "HEALTH", "AGENT", "CPU", "MEM", "DISK", "FAULTS"], rows)
 
 
-def faults(listed: Sequence[Fault]) -> Table:
+def faults(listed: Sequence[Fault], names: Mapping[str, str]) -> Table:
     columns = {
-        "NODE": [fault.node for fault in listed],
+        "NODE": [names.get(fault.node, "") for fault in listed],
         "LEVEL": [word(fault, "level") for fault in listed],
         "REMEDY": [word(fault, "remedy") for fault in listed],
         "FAULT": [fault.id for fault in listed],
@@ -87,8 +85,8 @@ def remarks(node: Node) -> str:
     parts = [title(f) + (" (notice)" if f.level == fault_pb2.LEVEL_NOTICE else "") for f in node.faults[:3]]
     if len(node.faults) > 3:
         parts.append(f"{len(node.faults) - 3} more")
-    quiet = (fault_pb2.CHECK_STATE_OK, fault_pb2.CHECK_STATE_UNSUPPORTED, fault_pb2.CHECK_STATE_DISABLED)
-    parts += [f"check {check.name} is {word(check, 'state')}" for check in node.checks if check.state not in quiet]
+    notable = (fault_pb2.CHECK_STATE_PENDING, fault_pb2.CHECK_STATE_FAILING, fault_pb2.CHECK_STATE_STALE)
+    parts += [f"check {check.name} is {word(check, 'state')}" for check in node.checks if check.state in notable]
     if cluster_pb2.ATTENTION_THROTTLED in node.attention:
         parts.append("throttled")
     if node.HasField("hold"):
@@ -108,10 +106,10 @@ def _age(moment: Timestamp) -> str:
     return f"{seconds // size}{unit} ago"
 
 
-def _usage(readings: Iterable[Reading]) -> list[str]:
-    """Of processors, memory and the root file system."""
+def _usage(node: Node) -> list[str]:
+    """Of processors, memory and the root file system. A silent node's last readings are not shown as present ones."""
     used = {}
-    for reading in readings:
+    for reading in () if node.agent_state == cluster_pb2.AGENT_STATE_SILENT else node.readings:
         space = reading.memory if reading.HasField("memory") else reading.file_system
         if reading.HasField("cpu"):
             used["cpu"] = reading.cpu.used_percent

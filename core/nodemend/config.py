@@ -10,7 +10,7 @@ import yaml
 from nodemend import limits, yamlfile
 from nodemend.errors import NodemendError
 from nodemend.policy import Policy, Rule
-from nodemend.values import DEFAULT_ADDRESS, Address, CheckName, Choice, Seconds, Value
+from nodemend.values import DEFAULT_ADDRESS, Address, BmcUrl, CheckName, Choice, Seconds, Value
 
 STATE_DIR = Path("/var/lib/nodemend")
 
@@ -34,6 +34,10 @@ class CheckPeriods(msgspec.Struct, frozen=True, rename="kebab"):
     host: Seconds = Seconds(30)
     bmc: Seconds = Seconds(60)
     gpu: Seconds = Seconds(300)
+    infiniband: Seconds = Seconds(30)
+    boot_disk: Seconds = Seconds(10)
+    dpc: Seconds = Seconds(5)
+    services: Seconds = Seconds(30)
 
     def by_name(self) -> dict[str, Seconds]:
         return {field.encode_name: getattr(self, field.name) for field in msgspec.structs.fields(self)}
@@ -68,7 +72,7 @@ class Kubernetes(msgspec.Struct, frozen=True):
     condition_prefix: str = ""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"(?:[A-Za-z][A-Za-z0-9./_-]{0,99})?", self.condition_prefix):
+        if self.condition_prefix and not limits.CONDITION_NAME.fullmatch(self.condition_prefix):
             raise ValueError("condition_prefix must start with a letter and hold at most 100 letters, digits and ./_-")
 
 
@@ -89,12 +93,47 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
         return []
 
 
+class Dialect(Choice):
+    choices = ("npd", "nagios", "nhc")
+
+
+class SiteCheck(msgspec.Struct, frozen=True):
+    name: str
+    command: tuple[str, ...]
+    dialect: (
+        Dialect  # exit code 2 is "critical" to Nagios and "unknown" to node-problem-detector, so there is no default
+    )
+    condition: str = ""
+    interval: Seconds = Seconds(60)
+    timeout: Seconds = Seconds(40)  # longer than nhc's own watchdog, which ends its checks more cleanly
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", self.name):
+            raise ValueError("name must be at most 63 letters, digits and ._-")
+        if not self.command:
+            raise ValueError("command is empty")
+        if self.condition and not limits.CONDITION_NAME.fullmatch(self.condition):
+            raise ValueError("condition must start with a letter and hold at most 100 letters, digits and ./_-")
+
+
+class Expected(msgspec.Struct, frozen=True):
+    gpus: int = 0
+    infiniband_ports: int = 0
+
+
 class AgentConfig(msgspec.Struct, frozen=True):
     aggregator: Address = Address(DEFAULT_ADDRESS)
     node: NodeName | None = None
     state_dir: Path = STATE_DIR
     host_root: Path = Path("/")
     kernel_log: Path | None = None
+    bmc: BmcUrl | None = None
+    bmc_password_file: Path | None = None
+    force_ibmc: bool = False
+    boot_grace: Seconds = Seconds(300)
+    expect: Expected = Expected()
+    npd_config: tuple[Path, ...] = ()
+    site_checks: tuple[SiteCheck, ...] = ()
     labels: dict[str, str] = {}
     checks: Checks = Checks()
 

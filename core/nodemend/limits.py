@@ -9,10 +9,12 @@ NODES = 50_000
 FINDINGS = 256
 CHECKS = 64
 READINGS = 256
+CONDITIONS = 32  # of one check
 LABELS = 64
 TEXT = 512  # characters; longer text is cut, not refused
 NAME = 253  # what Kubernetes allows
 
+CONDITION_NAME = re.compile(r"[A-Za-z][A-Za-z0-9./_-]{0,99}")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 

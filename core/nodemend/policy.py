@@ -39,14 +39,23 @@ class Rule(msgspec.Struct, frozen=True):
         for name in ("codes", "symptoms", "devices"):
             if getattr(self, name) == ():
                 raise ValueError(f"{name} is empty; leave it out to match all")
+        for code in self.codes or ():
+            if self.kind in ("xid", "sxid") and not code.strip().isdigit():
+                raise ValueError(f"{code!r} is not a code; list each number, with commas between them")
 
     def matches(self, finding: pb.Finding | pb.Fault) -> bool:
         return (
             self.kind == finding.kind
             and (self.codes is None or finding.code.lower() in map(_plain, self.codes))
             and (self.symptoms is None or finding.symptom.lower() in map(_plain, self.symptoms))
-            and (self.devices is None or any(fnmatchcase(finding.device.lower(), _plain(d)) for d in self.devices))
+            and (self.devices is None or any(fnmatchcase(n, _plain(d)) for n in _names(finding) for d in self.devices))
         )
+
+
+def _names(finding: pb.Finding | pb.Fault) -> set[str]:
+    """An Xid's address lacks the function that lspci and sysfs show, and a GPU has other names too."""
+    names = [finding.device, finding.details.gpu.pci_address, finding.details.gpu.uuid]
+    return {name.lower() for name in (*names, f"{finding.device}.0" if finding.kind == "xid" else "") if name}
 
 
 def _plain(text: str) -> str:

@@ -13,6 +13,22 @@
 - {kind: xid, codes: [154], symptoms: [recovery-needed], level: degraded, remedy: restart}
 - {kind: gpu-off-bus, level: degraded, remedy: restart}
 
+# A reset does not cure these two.
+- {kind: gpu, codes: [remap-failed, sram-threshold], level: degraded, remedy: replace}
+- kind: gpu
+  codes: [lost, missing, ecc-uncorrected, remap-pending, retirement-pending, repair-pending, reset-required]
+  level: degraded
+  remedy: restart
+# Cooling, power or software: no new job would work, but the GPU itself is not at fault.
+- {kind: gpu, codes: [slowdown, driver-not-loaded], level: degraded, remedy: none}
+- {kind: gpu, codes: [driver-mismatch], level: degraded, remedy: hold}
+- {kind: nvlink, codes: [down, errors-persist], level: degraded, remedy: restart}
+- {kind: dcgm, codes: [thermal, power], symptoms: [failure], level: degraded, remedy: none}
+- {kind: dcgm, symptoms: [failure], level: degraded, remedy: restart}
+# 80 is a failed row remap. Other failures end only with a diagnostic that passes, which a person has to ask for.
+- {kind: dcgm-diag, codes: [80], level: degraded, remedy: replace}
+- {kind: dcgm-diag, symptoms: [isolate, reset, triage], level: degraded, remedy: hold}
+
 - {kind: sxid, symptoms: [fatal], level: degraded, remedy: restart}
 # Thermal shutdown of an NVSwitch.
 - {kind: sxid, codes: [10006], level: degraded, remedy: restart}
@@ -26,6 +42,39 @@
 - {kind: fs-readonly, symptoms: [remounted], level: degraded, remedy: hold}
 - {kind: fs-error, symptoms: [shutdown], level: degraded, remedy: hold}
 
+- {kind: boot-disk, codes: [io-errors], level: critical, remedy: replace}
+- {kind: boot-disk, codes: [read-only, shut-down], level: critical, remedy: restart}
+# A person may have remounted it, and it ends when they undo that.
+- {kind: boot-disk, codes: [mounted-read-only], level: degraded, remedy: none}
+
+# A restart does not mend a cable or a switch.
+- {kind: infiniband, codes: [port-down, too-few-ports, rate-lowered, flapping], level: degraded, remedy: none}
+- {kind: infiniband, codes: [card-vanished], level: degraded, remedy: restart}
+
+# Fans and voltages stay notices: empty fan slots and clock batteries read as critical on many working machines.
+- {kind: sensor, codes: [temperature], symptoms: [critical], level: degraded, remedy: none}
+- {kind: sensor, codes: [power-supply], symptoms: [failed], level: degraded, remedy: none}
+- {kind: sensor, symptoms: [internal-error, thermal-trip, machine-check, uncorrectable-ecc], level: degraded, remedy: hold}
+- {kind: sel, symptoms: [internal-error, machine-check, uncorrectable-ecc, bus-fatal], level: degraded, remedy: restart}
+
+# The default lists of Huawei's NodeD: SeparateFault, PreSeparateFault and NotHandleFault.
+- {kind: ibmc, codes: [2C000031], level: critical, remedy: none}
+- kind: ibmc
+  level: degraded
+  remedy: none
+  codes: [
+    00000003, 0000001D, 0000001F, 00000021, 00000099, 000000D3, 01000017, 01000057, 01000059, 02000007, 02000009,
+    0200000B, 02000013, 02000017, 0200001F, 02000027, 02000029, 0200002B, 0200002D, 0500000D, 06000025, 08000001,
+    08000003, 08000045, 0800004B, 0800005D, 0800006F, 08000095, 080000C9, 080000CF, 080000D5, 080000D7, 080000DB,
+    080000DF, 080000E7, 080000EB, 080000ED, 080000F3, 0D000001, 0D000003, 0F000011, 120000CD, 24000007, 2400000D,
+    2400000F, 24000011, 2800001F, 28000053, 2C000081, 62000006, 6200000C
+  ]
+- {kind: ibmc, codes: [0100000D, 03000009, 0300000D, 03000011, 03000013, 29000001, 2900002F], level: notice}
+
+- {kind: dpc, level: degraded, remedy: none}
+- {kind: service, codes: [down], level: degraded, remedy: none}
+- {kind: plugin, symptoms: [permanent], level: degraded, remedy: none}
+
 # With no room at all on the root file system, no job can start.
-- {kind: disk-space, symptoms: [full], devices: [/], level: degraded, remedy: none}
-- {kind: inodes, symptoms: [full], devices: [/], level: degraded, remedy: none}
+- {kind: disk-space, codes: [full], devices: [/], level: degraded, remedy: none}
+- {kind: inodes, codes: [full], devices: [/], level: degraded, remedy: none}

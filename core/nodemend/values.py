@@ -7,7 +7,7 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import ClassVar, Self
 
-from nodemend.kinds import KINDS
+from nodemend.kinds import FAMILIES, KINDS, MEMBERS
 
 DEFAULT_ADDRESS = "127.0.0.1:7440"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -79,7 +79,29 @@ class Kind(Choice):
 
 
 class CheckName(Choice):
-    choices = ("kernel-log", "host", "bmc", "gpu")
+    choices = (*FAMILIES, *MEMBERS)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name = text.strip().lower()
+        return cls(name) if name.startswith("site/") else super().parse(text)
+
+
+class BmcUrl(str, Value):
+    """A device such as `/dev/ipmi0`, `rmcp://[USER@]HOST[:PORT]` or `rmcpplus://USER@HOST[:PORT]`."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        # No message repeats the text, which may hold a password by mistake.
+        text = text.strip()
+        if text.startswith("/"):
+            return cls(text)
+        if ":" in text.partition("://")[2].rpartition("@")[0]:
+            raise ValueError("a password does not belong in the URL; use NODEMEND_BMC_PASSWORD or bmc_password_file")
+        match = re.fullmatch(r"(?i)(?:rmcp://(?:[^@/]+@)?|rmcpplus://[^@/]+@)[\w.-]+(?::([0-9]{1,5}))?", text)
+        if not match or int(match[1] or 0) > 65535:
+            raise ValueError("write a device's path, rmcp://[USER@]HOST:PORT or rmcpplus://USER@HOST:PORT")
+        return cls(text)
 
 
 def suggest(word: str, known: Collection[str]) -> str:

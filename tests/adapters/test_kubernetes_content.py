@@ -51,6 +51,39 @@ def test_someone_elses_condition_is_neither_written_nor_removed():
     assert not patch(node(), node(xid(79)), refresh=True, others=theirs).keys() & theirs.keys()
 
 
+def site_check(subject, condition, state=pb.CHECK_STATE_OK):
+    subject.checks.add(
+        name="site/x", state=state, conditions=[{"type": condition, "reason": "Flows", "message": "flows"}]
+    )
+    return subject
+
+
+def test_a_sites_check_has_its_own_condition_and_reasons():
+    jam = pb.Finding(kind="plugin", code="PaperJam", symptom="permanent", details={"site": {"condition": "Jammed"}})
+    assert conditions.desired(site_check(node(), "Jammed"), "")["Jammed"] == ("False", "Flows", "nodemend: flows")
+    jammed = conditions.desired(site_check(node(jam), "Jammed"), "")
+    assert (jammed["Jammed"][:2], jammed["HostError"].status) == (("True", "PaperJam"), "False")
+    assert statuses(site_check(node(), "Jammed", pb.CHECK_STATE_FAILING))["Jammed"] == "Unknown"
+    assert statuses(node(jam))["HostError"] == "True"
+
+
+@pytest.mark.parametrize("name", ["Ready", "NetworkUnavailable", "GPUError", "not a name", ""])
+def test_a_node_cannot_choose_a_condition_that_means_something_else(name):
+    assert conditions.desired(site_check(node(xid(79)), name), "") == conditions.desired(node(xid(79)), "")
+
+
+def test_a_familys_checks_all_count_for_its_condition_except_those_that_do_not_run():
+    subject = node()
+    subject.checks.add(name="dcgm-diag", state=pb.CHECK_STATE_ON_REQUEST)
+    subject.checks.add(name="boot-disk", state=pb.CHECK_STATE_OK)
+    subject.checks.add(name="ibmc", state=pb.CHECK_STATE_FAILING)
+    assert [statuses(subject)[name] for name in ("GPUError", "BootDiskIOError", "HardwareError")] == [
+        "False",
+        "False",
+        "Unknown",
+    ]
+
+
 def test_a_hold_shows_while_it_lasts():
     held = node()
     held.hold.reason = "cable swap"

@@ -75,7 +75,10 @@ async def test_only_a_full_root_keeps_a_node_from_working(machine, disks):
 
 async def test_a_root_that_is_a_read_only_image_is_not_full(machine, disks):
     disks["/"] = (0, 0, os.ST_RDONLY)
+    machine.write("proc/1/mountinfo", "1 0 8:1 / / ro - ext4 /dev/sda1 ro\n")
     assert ids(await Host(machine.root).run()) == []
+    machine.write("proc/1/mountinfo", "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n")  # only our own view is read-only
+    assert "disk-space:full:/" in ids(await Host(machine.root).run())
 
 
 async def test_only_a_physical_link_that_had_a_carrier_can_be_lost(machine, disks):

@@ -72,9 +72,9 @@ async def test_an_overrun_is_survived_and_reported(start, device):
     assert counts(await start(path=Path(os.devnull)).run()) == {"data-loss:overrun": 134, OFF_THE_BUS: 1}
 
 
-async def test_only_the_backlog_is_dated_by_the_logs_own_clock(start, device, monkeypatch):
+async def test_only_the_backlog_is_dated_by_the_logs_own_clock(start, device, machine):
     check = start(path=Path(os.devnull))
-    monkeypatch.setattr("nodemend_agent.checks.kernel_log.check.time.monotonic", lambda: 100_000.0)
+    machine.write("proc/uptime", "100000.00 1.00\n")
     device += [record(1, XID_13, uptime=10), record(2, XID_79, uptime=10)]
     [old] = (await check.run()).findings  # the notice expired long ago
     assert time.time() - old.first_seen.seconds == pytest.approx(99_990, abs=60)
@@ -109,6 +109,17 @@ async def test_a_files_old_lines_belong_to_the_old_boot(start, machine):
     assert list(counts(await start().run())) == ["xid:13:0000:4c:00"]
 
 
+async def test_a_file_that_was_last_written_before_this_boot_is_skipped(start, machine):
+    saved = await start().run()
+    machine.print(XID_79)  # while shutting down
+    os.utime(machine.log, (time.time() - 100,) * 2)
+    machine.write("proc/uptime", "20.00 1.00\n")
+    check = start(saved, same_boot=False)
+    assert counts(await check.run()) == {}
+    machine.print(XID_13)
+    assert len((await check.run()).findings) == 1
+
+
 async def test_a_rewritten_or_rotated_file_is_read_from_its_start(start, machine):
     check = start()
     machine.print("an ordinary line")
@@ -116,8 +127,12 @@ async def test_a_rewritten_or_rotated_file_is_read_from_its_start(start, machine
     machine.log.write_text(XID_79 + "\n")  # longer than what was there
     assert counts(await check.run()) == {OFF_THE_BUS: 1}
 
-    machine.print(XID_79)
-    machine.log.rename(machine.root / "kern.log.1")
+    with machine.log.open("a") as syslog:  # it is told to reopen only after the rename
+        machine.log.rename(machine.root / "kern.log.1")
+        await check.run()
+        machine.log.touch()
+        await check.run()
+        syslog.write(XID_79 + "\n")
     machine.print(XID_79)
     assert counts(await check.run()) == {OFF_THE_BUS: 3}
 
@@ -166,9 +181,11 @@ async def test_a_machine_without_the_device_has_no_source(start):
 
 
 @pytest.mark.parametrize(("also_at", "symptom"), [(None, "pod-volume"), ("/scratch", "remounted")])
-async def test_a_pods_own_volume_is_not_the_nodes_fault(start, machine, also_at, symptom):
+@pytest.mark.parametrize("detached", [False, True])
+async def test_a_pods_own_volume_is_not_the_nodes_fault(start, machine, also_at, symptom, detached):
     points = ["/var/lib/kubelet/pods/1f/volumes/kubernetes.io~csi/pv/mount", also_at]
     machine.write("proc/1/mountinfo", "".join(f"9 1 8:48 / {p} rw shared:1 - ext4 /dev/sdd rw\n" for p in points if p))
-    machine.write("sys/class/block/sdd/dev", "8:48\n")
+    if not detached:
+        machine.write("sys/class/block/sdd/dev", "8:48\n")
     machine.print("EXT4-fs (sdd): Remounting filesystem read-only")
     assert [finding.symptom for finding in (await start().run()).findings] == [symptom]

@@ -19,7 +19,7 @@ BANK = "mce: [Hardware Error]: CPU 17: Machine Check: 0 Bank 13: "
 
 
 def faults(log):
-    return Policy().judge_all(scan(io.BytesIO(log if isinstance(log, bytes) else log.encode()), Policy()))
+    return Policy().judge_all(scan(io.BytesIO(log if isinstance(log, bytes) else log.encode()), Policy()).findings)
 
 
 def verdicts(*lines):
@@ -46,7 +46,7 @@ def verdicts(*lines):
         ),
         (
             GPU + "154, GPU recovery action changed from 0x0 (None) to 0x5 (Recover IMEX Domain)",
-            "notice xid:154:0001:b3:00",
+            "notice xid:154:other:0001:b3:00",
         ),
         (GPU + "146, TLW_RX Fatal XC1 i0 Link -1 (0x00000004 0x00000001)", "degraded xid:146:fatal:0001:b3:00"),
         (
@@ -84,6 +84,14 @@ def verdicts(*lines):
         (BANK + "bd80000000100134", "degraded mce:uncorrected"),
         (BANK + "9c00004001010092", "notice mce:corrected"),
         ("[    0.412000] " + BANK + "ee2000000040110a", "notice mce:before-boot"),
+        ("[Hardware Error]: CPU:4 (19:1:1) MC17_STATUS[-|UE|MiscV|-]: 0xbc00080001010135", "degraded mce:uncorrected"),
+        ("[Hardware Error]: CPU:4 (19:1:1) MC17_STATUS[Over|CE|MiscV|-]: 0xdc2040000000011b", "notice mce:corrected"),
+        ("MCE: Killing train:88 due to hardware memory corruption fault at 7f00", "degraded mce:uncorrected"),
+        ("md/raid1:md0: Disk failure on sdb1, disabling device.", "notice disk-io:left-array:sdb1"),
+        ("critical target error, dev sda, sector 0 op 0x3:(DISCARD) flags 0x800", "notice disk-io:discard:sda"),
+        ("nvme nvme0: I/O 12 QID 3 timeout, completion polled", "notice disk-io:slow:nvme0"),
+        ("watchdog: BUG: soft lockup - CPU#3 stuck for 22s! [kswapd0:97]", "notice hung-task:soft-lockup"),
+        (MLX + "poll_health:853:(pid 0): Fatal error 1 detected", "notice nic:firmware-error:0000:1a:00.1"),
         ("[ 9000.412000] " + BANK + "ee2000000040110a", "degraded mce:uncorrected"),
         (
             "nvme 0000:e1:00.0: AER: PCIe Bus Error: severity=Uncorrectable (Fatal), type=x",
@@ -130,6 +138,9 @@ def test_a_line_gets_its_verdict(line, verdict):
         MLX + "mlx5_pcie_event:290:(pid 9): PCIe slot power capability was not advertised.",
         f'audit: type=1400 comm="x" name="{XID_79}"',
         "EDAC MC0: 1 UE [4242]: segfault at 0 ip 0 sp 0 error 4",
+        "EDAC MC0: UE x (412): /proc/412/oom_adj is deprecated, please use /proc/412/oom_score_adj instead.",
+        "EDAC MC0: UE x uses obsolete (PF_INET,SOCK_PACKET)",
+        "EDAC MC0: 0 UE memory read error on a",
         "EDAC MC0: 1 UE invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0",
         "XFS (sda1): [4242]: segfault at 0 ip 0 sp 0 error 4 in Shutting down filesystem[400000+1000]",
     ],
@@ -171,9 +182,26 @@ def test_the_crash_that_caused_this_boot_is_no_reason_for_another():
     assert verdicts("BERT: Error records from previous boot:", *record, *record) == ["notice mce:before-boot"]
 
 
+def test_a_bank_from_before_the_boot_is_known_without_uptimes_too():
+    banner, bank, init = "Linux version 6.8.0", BANK + "ee2000000040110a", "Run /init as init process"
+    assert verdicts(banner, *["an ordinary line"] * 300, bank, init) == ["notice mce:before-boot"]
+    assert verdicts(banner, init, bank) == ["degraded mce:uncorrected"]
+
+
+def test_the_journals_indented_lines_complete_a_kernel_report():
+    header, indent = "Feb 23 16:24:18 gpu-7 kernel: ", " " * 30
+    lines = [
+        header + "NVRM: The NVIDIA GPU 0000:aa:00.0",
+        indent + "NVRM: (PCI ID)",
+        indent + "NVRM: fallen off the bus",
+    ]
+    assert verdicts(*lines) == ["degraded gpu-off-bus:0000:aa:00.0"]
+
+
 def test_the_driver_can_take_back_its_recovery_action():
     change = GPU + "154, GPU recovery action changed from 0x{} (x) to 0x{} (y)"
     assert verdicts(change.format(0, 1), change.format(1, 0)) == ["notice xid:154:0001:b3:00"]
+    assert verdicts(change.format(0, 2), change.format(2, 5))[0] == "degraded xid:154:0001:b3:00"
     assert verdicts(change.format(1, 0), change.format(0, 4)) == ["degraded xid:154:0001:b3:00"]
 
 
@@ -215,6 +243,11 @@ def test_details_are_typed():
         "Mär  3 16:24:18 gpu-7 kernel: [   12.345678] {}",
         "2025-02-23T16:24:18.123456+00:00 gpu-7 kernel: {}",
         "[   12.345678] gpu-7 kernel: {}",
+        "gpu-7: [   12.345678] {}",
+        "1234:[Sun Feb 23 16:24:18 2025] {}",
+        "Feb 23 16:24:18 gpu-7 kernel:[   12.345678] {}",
+        "Feb 23 16:24:18 gpu-7 kernel: message repeated 5 times: [ {}]",
+        "Feb 23 16:24:18 gpu-7 systemd[1]: Star\0\0\0\0\0Feb 23 16:30:00 gpu-7 kernel: {}",
         "kern.log.1:Feb 23 16:24:18 gpu-7 kernel: {}",
         "<4>1 2025-02-23T16:24:18Z gpu-7 kernel - - - [   12.345678] {}",
         "\0\0\0\0Feb 23 16:24:18 gpu-7 kernel: {}",
@@ -235,6 +268,7 @@ def test_every_way_of_saving_the_log_reads_the_same(form):
         "user  :warn  : [   12.345678] {}",
         "Feb 23 16:24:18 gpu-7 python[88]: {}",
         "Feb 23 16:24:18 gpu-7 sudo: alice ran grep kernel: {}",
+        "Feb 23 16:24:18 gpu-7 app[3]: a message of two lines\n                              {}",
         "2025-02-23T16:24:18Z gpu-7 not-the-kernel: {}",
         '{{"MESSAGE": "{}", "_TRANSPORT": "stdout"}}',
     ],

@@ -3,9 +3,8 @@ import tracemalloc
 
 from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.kernel_log.ledger import Ledger
-from nodemend_agent.checks.kernel_log.rules import Sighting
 from nodemend_agent.checks.kernel_log.scan import scan
+from nodemend_agent.checks.ledger import Ledger, Sighting
 from tests.support.builders import XID_79
 
 SECOND = 10**9
@@ -46,7 +45,7 @@ def test_a_notice_expires_an_hour_after_its_last_repeat_but_what_needs_a_restart
 def test_a_clearance_does_not_cover_a_later_occurrence():
     ledger = Ledger(Policy(), 10)
     ledger.add(xid(79), SECOND)
-    clearance = pb.Clearance(id="xid:79:gpu0", last_seen=ledger.findings()[0].last_seen)
+    clearance = pb.Finding(id="xid:79:gpu0", last_seen=ledger.findings()[0].last_seen)
     ledger.add(xid(79), 2 * SECOND)
     ledger.clear(clearance)
     assert counts(ledger) == {"xid:79:gpu0": 2}
@@ -71,7 +70,7 @@ def test_a_scan_holds_neither_the_file_nor_an_endless_line_in_memory():
     log = io.BytesIO(b"x" * (20 << 20) + b"\n" + (b"y" * 4000 + b"\n") * 5000 + XID_79.encode())
     scan(io.BytesIO(), Policy())  # loads the rules
     tracemalloc.start()
-    findings = scan(log, Policy())
+    findings = scan(log, Policy()).findings
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [finding.code for finding in findings] == ["79"]

@@ -15,10 +15,10 @@ from tests.support.builders import XID_79
 
 @pytest.fixture
 def start(machine, tmp_path):
-    def start(boot="boot-1", node="n1"):
+    async def start(boot="boot-1", node="n1"):
         runner = Runner(all_checks(AgentConfig(host_root=machine.root, kernel_log=machine.log), Policy(), follow=True))
         memory = Memory(tmp_path / "state", node, boot, runner)
-        memory.restore()
+        await memory.restore()
         return runner, memory
 
     return start
@@ -29,7 +29,7 @@ async def saved(machine, start):
     """An agent found Xid 79 and low memory, and was stopped."""
     machine.print(XID_79)
     machine.memory(available_kb=1)
-    runner, memory = start()
+    runner, memory = await start()
     saving = asyncio.create_task(memory.keep_saving())
     await runner.run_once()
     saving.cancel()
@@ -43,25 +43,25 @@ def kinds(runner):
 async def test_findings_stand_after_a_restart_even_if_their_checks_can_no_longer_run(saved, start, machine):
     machine.log.unlink()
     (machine.root / "proc/stat").unlink()
-    runner, _ = start()
+    runner, _ = await start()
     await runner.run_once()
     assert kinds(runner) == {"xid", "memory"}
-    assert [status.state for status in runner.statuses()] == [pb.CHECK_STATE_FAILING] * 2
+    assert [status.state for status in runner.statuses()[:2]] == [pb.CHECK_STATE_FAILING] * 2
 
 
 async def test_a_new_boot_ends_only_what_ends_with_the_boot(saved, start):
-    assert kinds(start(boot="boot-2")[0]) == {"memory"}
+    assert kinds((await start(boot="boot-2"))[0]) == {"memory"}
 
 
 async def test_state_from_another_node_is_not_taken_over(saved, start):
-    assert kinds(start(node="n2")[0]) == set()
+    assert kinds((await start(node="n2"))[0]) == set()
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:40], lambda text: text.replace('"version":1', '"version":2')])
 async def test_an_unreadable_file_is_set_aside_and_the_log_is_read_anew(saved, start, tmp_path, damage, caplog):
-    file = tmp_path / "state/agent.json"
+    file = tmp_path / "state/nodes/n1/agent.json"
     file.write_text(damaged := damage(file.read_text()))
-    runner, _ = start()
+    runner, _ = await start()
     await runner.run_once()
     assert kinds(runner) == {"xid", "memory"}
     assert file.with_suffix(".unreadable").read_text() == damaged

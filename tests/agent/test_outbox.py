@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from nodemend.config import Checks
 from nodemend.v1.fault_pb2 import CHECK_STATE_FAILING
 from nodemend_agent.outbox import Outbox
 from nodemend_aggregator.settings import Settings
@@ -43,6 +44,13 @@ def test_nothing_is_reported_until_the_last_report_is_acknowledged(outbox):
     assert outbox.report_due(statuses(), [xid(48)]) == math.inf
     outbox.acknowledge(sequence)
     assert outbox.report_due(statuses(), [xid(48)]) == NOW
+
+
+def test_what_the_aggregator_ended_on_its_own_is_reported_again(outbox):
+    """Such as when a check is turned off and on again between two reports."""
+    outbox.configure(welcome(checks=Checks(disabled=("kernel-log",))))
+    outbox.configure(welcome())
+    assert outbox.report_due(statuses(), [xid(79), full_disk()]) == 105
 
 
 def test_new_intervals_apply_at_once(outbox):

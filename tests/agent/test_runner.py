@@ -11,7 +11,7 @@ from nodemend.v1.agent_pb2 import Welcome
 from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
 from nodemend_agent.runner import Runner
 from nodemend_agent.stream import backoff
-from tests.support.builders import full_disk
+from tests.support.builders import full_disk, xid
 
 pytestmark = pytest.mark.looptime
 
@@ -125,3 +125,34 @@ def test_reconnection_backs_off_with_jitter_and_stays_well_within_the_silence_li
     assert delays[0] <= 0.25
     assert all(1.25 <= delay <= 5 for delay in delays[5:])
     assert len(set(delays)) == 100
+
+
+async def test_a_suspect_is_looked_at_again_soon_and_the_check_is_not_called_clean_meanwhile():
+    check = Scripted(Result(suspects=[full_disk()]), name="gpu")
+    async with running(check) as runner:
+        await asyncio.sleep(29)
+        assert (state(runner), runner.findings()) == (pb.CHECK_STATE_PENDING, [])
+        await asyncio.sleep(2)
+        assert (state(runner), len(runner.findings())) == (pb.CHECK_STATE_OK, 1)
+
+
+async def test_a_check_on_request_runs_only_when_it_is_named():
+    check = Scripted(name="dcgm-diag")
+    check.on_request = True
+    async with running(check) as runner:
+        runner.configure(Welcome(check_periods={"gpu": {"seconds": 1}}))
+        runner.run_now([])
+        runner.run_now(["gpu"])
+        await asyncio.sleep(1000)
+        assert (state(runner), check.starts) == (pb.CHECK_STATE_ON_REQUEST, [])
+        runner.run_now(["dcgm-diag"])
+        await asyncio.sleep(1000)
+        assert (state(runner), len(check.starts)) == (pb.CHECK_STATE_OK, 1)
+        assert runner.slots["dcgm-diag"].overdue(asyncio.get_running_loop().time()) == 0
+
+
+async def test_at_the_limit_of_findings_notices_go_first():
+    noisy = Scripted(Result([xid(13, device=str(number)) for number in range(300)]), name="kernel-log")
+    async with running(noisy, Scripted(Result([full_disk()]))) as runner:
+        await asyncio.sleep(1)
+        assert (len(runner.findings()), runner.findings()[0].kind) == (256, "disk-space")

@@ -164,6 +164,15 @@ async def test_a_report_that_cannot_be_stored_is_not_acknowledged():
         assert bench.fleet.store_problem == ""
 
 
+async def test_an_agent_whose_reports_are_all_refused_goes_silent():
+    async with aggregator() as bench:
+        (await bench.connect()).send(hello=hello())
+        for _ in range(8):
+            await asyncio.sleep(5)
+            assert (await bench.connect(xid(79), xid(79))).refusal == "INVALID_ARGUMENT"
+        assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
+
+
 async def test_a_check_overdue_by_three_periods_is_stale():
     async with aggregator() as bench:
         agent, states = await bench.connect(full_disk()), []

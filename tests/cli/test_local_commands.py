@@ -10,9 +10,9 @@ import pytest
 
 from nodemend_cli.main import main
 from tests.support.builders import XID_13, XID_79
-from tests.support.processes import REPOSITORY
+from tests.support.reference import REFERENCE
 
-SAMPLES = REPOSITORY.parent / "shared/samples/kernel-log.jsonl"
+SAMPLES = REFERENCE / "samples/kernel-log.jsonl"
 CASES = list(map(json.loads, SAMPLES.read_text().splitlines())) if SAMPLES.exists() else []
 
 
@@ -69,6 +69,11 @@ def test_scan_refuses_what_it_cannot_read_instead_of_calling_it_clean(run, tmp_p
     assert (status, "zcat" in error) == (2, True)
 
 
+def test_scan_warns_when_a_clean_verdict_may_mean_nothing(run):
+    assert "the log is empty" in run("scan", "-")[2]
+    assert "1 lines quote an Xid" in run("scan", "-", stdin=f"some new prefix | {XID_79}".encode())[2]
+
+
 def test_yaml_output_keeps_codes_as_text(run):
     assert "code: '099'" in run("scan", "-", "-o", "yaml", stdin=XID_79.replace("79", "099").encode())[1]
 
@@ -84,7 +89,7 @@ def test_check_exits_by_the_worst_level(run, machine):
 def test_one_check_that_cannot_run_is_listed_and_changes_no_exit_code(run, machine):
     status, out, _ = run("check", "--host-root", machine.root, "--kernel-log", machine.root / "gone")
     assert status == 0
-    assert f"failing  cannot read {machine.root}/gone" in out
+    assert f"kernel-log failing cannot read {machine.root}/gone" in " ".join(out.split())
 
 
 def test_check_exits_2_when_nothing_could_run(run, tmp_path):
@@ -99,5 +104,10 @@ def test_config_check(run, tmp_path):
     assert (status, out) == (0, f"{file}: ok\n")
     assert "no adapter can act" in error
     file.write_text("node: n1")
+    hint = "(for an agent's file, pass --agent)"
     assert run("config", "check", "--agent", file)[0] == 0
-    assert run("config", "check", file) == (2, "", f"nodemend: {file}:1: node: unknown key; did you mean mode?\n")
+    assert run("config", "check", file) == (
+        2,
+        "",
+        f"nodemend: {file}:1: node: unknown key; did you mean mode? {hint}\n",
+    )

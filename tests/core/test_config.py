@@ -80,6 +80,7 @@ def test_labels_keep_their_letter_case(load):
         ("kubernetes: {condition_prefix: 'a b'}", "kubernetes: condition_prefix must"),
         ("checks: {disabled: [kernel_log]}", "checks.disabled[0]: 'kernel_log' is not known; did you mean kernel-log?"),
         ("policy: [{kind: xids, level: notice}]", "policy[0].kind: 'xids' is not known; did you mean xid?"),
+        ("policy: [{kind: xid, level: notice, codes: [144-150]}]", "policy[0]: '144-150' is not a code"),
         ("policy: [{kind: xid}]", "policy[0].level: missing key"),
         ("policy: [{kind: xid, level: notice, remedy: restart}]", "policy[0]: a notice is only recorded"),
         ("policy: [{kind: xid, level: critical, codes: []}]", "policy[0]: codes is empty"),

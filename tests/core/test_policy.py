@@ -32,6 +32,7 @@ def test_lists_match_whole_values_in_any_letter_case():
     assert verdict(xid(13), rule(codes=("1", "130"))) == ("notice", "none")
     assert verdict(pb.Finding(kind="ibmc", code="0100001D"), rule("ibmc", codes=("0100001d",)))[0] == "critical"
     assert verdict(xid(13), rule(devices=("0000:4C:*",)))[0] == "critical"
+    assert verdict(xid(13), rule(devices=("0000:4c:00.0",)))[0] == "critical"
     assert verdict(xid(13), rule(devices=("0000:4d:*",)))[0] == "notice"
 
 

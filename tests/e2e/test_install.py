@@ -1,5 +1,6 @@
 """The package works from outside the checkout."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -43,5 +44,5 @@ def test_an_installed_copy_runs_up(package, source, site, tmp_path):
     shutil.rmtree(source)
     command = [tmp_path / "env/bin/nodemend", "up", "--listen", site.address, "--simulate", "1"]
     up = site.spawn("up", command, cwd=tmp_path)
-    eventually(lambda: "check host runs" in up.output and "xid 79" in up.output)
+    eventually(lambda: re.search("Checks that run on .*host", up.output) and "xid 79" in up.output)
     assert up.stop(signal.SIGINT) == 0

@@ -11,6 +11,7 @@ from nodemend.client import Client
 from nodemend.v1.cluster_pb2 import AGENT_STATE_CONNECTED, AGENT_STATE_SILENT
 from tests.support.builders import XID_13, XID_79
 from tests.support.machine import Machine
+from tests.support.monitors import custom
 from tests.support.processes import eventually
 
 OFF_THE_BUS = "xid:79:0000:4c:00"
@@ -184,14 +185,36 @@ def test_a_new_node_with_an_old_name_does_not_inherit_the_fault(site, machine, k
 
 def test_a_node_that_registers_after_its_agent_gets_its_conditions(site, machine, kubernetes, name):
     kubernetes.kubectl("delete", "node", name)
-    site.aggregator(settings(kubernetes.kubeconfig))
+    aggregator = site.aggregator(settings(kubernetes.kubeconfig))
     machine.print(XID_79)
-    site.agent(machine, name)
+    agent = site.agent(machine, name)
     eventually(lambda: site.faults(name))
+    time.sleep(1.5)  # a Node's time of creation has whole seconds
     kubernetes.create_node(name)
     eventually(lambda: kubernetes.status(name, "GPUError") == "True")
+
+    aggregator.stop()
+    agent.stop()
+    aggregator.start()
+    eventually(lambda: kubernetes.status(name, "AgentSilent") == "True")
 
 
 def test_missing_rights_are_named(site, kubernetes):
     site.aggregator(settings(kubernetes.powerless))
     assert "403" in eventually(lambda: problems(site))
+
+
+def test_a_sites_plugin_and_the_boot_disk_have_their_conditions(site, machine, kubernetes, name, tools):
+    (site.folder / "printer.json").write_text(
+        json.dumps(custom(tools.script("plugin", "exit 0"), invoke_interval="200ms"))
+    )
+    machine.root_on("vdb")
+    site.aggregator(settings(kubernetes.kubeconfig))
+    site.agent(machine, name, "--npd-config", site.folder / "printer.json")
+    eventually(lambda: kubernetes.status(name, "Jammed") == kubernetes.status(name, "BootDiskIOError") == "False")
+    assert kubernetes.conditions(name)["Jammed"]["reason"] == "PaperFlows"
+
+    tools.script("plugin", "echo tray 2; exit 1")
+    machine.print(*(f"3,{second},{second}000000,-;I/O error, dev vdb, sector 8" for second in range(100, 135, 5)))
+    eventually(lambda: kubernetes.status(name, "Jammed") == kubernetes.status(name, "BootDiskIOError") == "True")
+    assert kubernetes.conditions(name)["Jammed"]["reason"] == "PaperJam"

@@ -64,13 +64,21 @@ def test_either_end_alone_keeps_a_latched_fault_whose_line_is_gone(site, machine
     assert site.faults() == {OFF_THE_BUS: 1}
 
 
-def test_an_agent_that_cannot_write_its_state_still_reports(site, machine):
-    (site.folder / "n1").write_text("a file where the state directory should be")
-    site.aggregator()
+@pytest.mark.parametrize("trouble", ["every write fails", "every write blocks", "reading blocks"])
+def test_an_agent_whose_state_folder_is_broken_still_reports_and_still_stops(site, machine, trouble):
+    folder = site.folder / "n1/nodes/n1"
+    folder.mkdir(parents=True)
+    if trouble == "every write fails":
+        (folder / "agent.new").symlink_to("/dev/full")
+    else:  # opening a FIFO waits for its other end, which never comes
+        os.mkfifo(folder / ("agent.new" if trouble == "every write blocks" else "agent.json"))
+    site.aggregator(FAST)
     agent = site.agent(machine)
-    machine.print(XID_79)
-    assert eventually(site.faults) == {OFF_THE_BUS: 1}
-    eventually(lambda: "cannot save" in agent.output)
+    for count in (1, 2):
+        machine.print(XID_79)
+        eventually(lambda count=count: site.faults() == {OFF_THE_BUS: count})
+    assert not (folder / "agent.json").is_file()
+    assert agent.stop(signal.SIGTERM) == 0
 
 
 def test_sighup_judges_again_and_pushes_intervals_but_a_bad_file_changes_nothing(site, machine):
@@ -87,7 +95,7 @@ def test_sighup_judges_again_and_pushes_intervals_but_a_bad_file_changes_nothing
     aggregator.send(signal.SIGHUP)
     eventually(lambda: site.node().health == cluster_pb2.HEALTH_UNHEALTHY)
     pushed = [(fault_pb2.CHECK_STATE_OK, 3), (fault_pb2.CHECK_STATE_DISABLED, 30)]
-    eventually(lambda: [(check.state, check.period.seconds) for check in site.node().checks] == pushed)
+    eventually(lambda: [(check.state, check.period.seconds) for check in site.node().checks[:2]] == pushed)
 
     site.config.write_text("intervals: {heartbeat: soon}")
     aggregator.send(signal.SIGHUP)
@@ -134,7 +142,7 @@ def test_the_operators_commands(site, machine):
     assert (fault["node"], fault["code"]) == ("n1", "79")
 
     assert site.run("recheck", "n1").returncode == 0
-    assert "no enabled check is named gpu" in site.run("recheck", "n1", "--check", "gpu").stderr
+    assert "no enabled check is named tape" in site.run("recheck", "n1", "--check", "tape").stderr
     assert "stop the agent first" in site.run("forget", "n1").stderr
     assert site.run("clear", "n2").stderr == "nodemend: no node is named 'n2'\n"
 
@@ -144,8 +152,20 @@ def test_the_operators_commands(site, machine):
     eventually(lambda: connected(site))
     assert site.faults() == {}
     assert "cleared" in site.run("history", "n1").stdout
+    agent.send(signal.SIGHUP)
     machine.print(XID_79)
     assert eventually(site.faults) == {OFF_THE_BUS: 1}
+    assert "no node is named 'n2'" in site.run("history", "n2").stderr
+
+
+def test_a_cleared_state_that_persists_comes_back(site, machine):
+    site.aggregator("intervals: {report: 100ms, checks: {host: 100ms}}")
+    machine.memory(available_kb=1)
+    site.agent(machine)
+    eventually(lambda: "memory:low" in [fault.id for fault in site.node().faults])
+    time.sleep(0.5)  # the agent sees it a few more times, and has no reason to say so
+    assert site.run("clear", "n1", "--fault", "memory:low").returncode == 0
+    eventually(lambda: "memory:low" in [fault.id for fault in site.node().faults])
 
 
 @pytest.mark.parametrize("command", ["nodes", "faults", "watch", "history"])
@@ -207,8 +227,8 @@ def test_up_shows_this_machine_and_labels_simulated_nodes(site):
     absent = site.folder / "absent.log"
     up = site.spawn("up", [*NODEMEND, "up", "--listen", site.address, "--simulate", "2", "--kernel-log", absent])
     this = socket.gethostname().lower()
-    eventually(lambda: f"{this}: check host runs" in up.output)
-    assert f"{this}: check kernel-log is failing: cannot read {absent}: No such file" in up.output
+    eventually(lambda: f"Checks that run on {this}: host" in up.output)
+    assert f"kernel-log failing cannot read {absent}: No such file" in " ".join(up.output.split())
     eventually(lambda: any("sim-001 (simulated)" in row and "xid 79" in row for row in up.output.splitlines()))
     assert {node.name: node.simulated for node in site.ask(lambda client: list(client.nodes()))} == {
         this: False,
@@ -226,9 +246,19 @@ def test_the_agent_loads_no_server_library(site, machine, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     agent = site.agent(machine)
     eventually(lambda: "connected to" in agent.output and connected(site))
+    eventually(lambda: all(check.state != fault_pb2.CHECK_STATE_PENDING for check in site.node().checks))
     imports = agent.output.count("import time:")
     machine.print(XID_79)
     eventually(site.faults)
     assert agent.output.count("import time:") == imports > 100  # a late import would read a disk that may be dead
     loaded = {line.rpartition("|")[2].strip() for line in agent.output.splitlines()}
-    assert not loaded & {"sqlalchemy", "alembic", "lightkube", "rich", "nodemend_aggregator", "nodemend_adapters"}
+    assert not loaded & {
+        "sqlalchemy",
+        "alembic",
+        "lightkube",
+        "rich",
+        "pyipmi",
+        "re2",
+        "nodemend_aggregator",
+        "nodemend_adapters",
+    }

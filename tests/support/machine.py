@@ -2,6 +2,8 @@
 
 import uuid
 
+from nodemend.config import AgentConfig
+
 
 class Machine:
     def __init__(self, root):
@@ -24,6 +26,22 @@ class Machine:
         files = {"operstate": state, "flags": flags, "carrier_up_count": carriers, "statistics/rx_errors": errors}
         for file, value in (files | ({"device/vendor": "0x15b3"} if physical else {})).items():
             self.write(f"sys/class/net/{name}/{file}", f"{value}\n")
+
+    def symlink(self, name, target):
+        (self.root / target).mkdir(parents=True, exist_ok=True)
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).unlink(missing_ok=True)
+        (self.root / name).symlink_to(self.root / target)
+
+    def uptime(self, seconds):
+        self.write("proc/uptime", f"{seconds}.00 1.00\n")
+
+    def root_on(self, device, *, parents="", options="rw", kind="ext4"):
+        self.symlink("sys/dev/block/259:7", f"sys/devices/{parents}/{device}")
+        self.write("proc/1/mountinfo", f"1 0 259:7 / / rw - {kind} /dev/{device} {options}\n")
+
+    def config(self, **settings):
+        return AgentConfig(host_root=self.root, kernel_log=self.log, **settings)
 
     def reboot(self):
         self.write("proc/sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")

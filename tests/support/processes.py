@@ -19,15 +19,17 @@ NODEMEND = [sys.executable, "-m", "nodemend_cli"]
 
 
 def lab_program(name):
-    found = shutil.which(name, path=f"{REPOSITORY / '.lab/bin'}{os.pathsep}{os.environ['PATH']}")
+    folders = [str(REPOSITORY / ".lab/bin"), os.environ["PATH"], "/usr/lib/nagios/plugins", "/lib/systemd"]
+    found = shutil.which(name, path=os.pathsep.join(folders))
     if not found:
         give_up = pytest.fail if os.environ.get("NODEMEND_REQUIRE_LAB") else pytest.skip
         give_up(f"{name} is not installed; `make lab` installs it")
     return found
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+def free_port(kind=socket.SOCK_STREAM):
+    with socket.socket(type=kind) as probe:
+        probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
 
 
@@ -42,6 +44,13 @@ def eventually(probe, patience=30):
             last = error
         time.sleep(0.05)
     raise AssertionError(f"never came true; last: {last!r}")
+
+
+def gone(pid):
+    try:
+        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return True
 
 
 def nodemend(*arguments, stdin=b""):
@@ -92,8 +101,8 @@ class Site:
         eventually(lambda: self.ask(Client.cluster))
         return process
 
-    def agent(self, machine, name="n1"):
-        flags = ["--aggregator", self.address, "--node", name, "--state-dir", self.folder / name]
+    def agent(self, machine, name="n1", *options):
+        flags = ["--aggregator", self.address, "--node", name, "--state-dir", self.folder / name, *options]
         return self.spawn(name, [*NODEMEND, "agent", *flags, "--host-root", machine.root, "--kernel-log", machine.log])
 
     def ask(self, question):

@@ -124,6 +124,5 @@ def _errors() -> Iterator[None]:
         raise KubeError(
             f"{error.response.status_code} {error.response.reason_phrase}", error.response.status_code
         ) from None
-    # The last three come from credential plugins, and from proxies that answer in the server's place.
-    except (httpx2.HTTPError, OSError, lightkube.ConfigError, ValueError, LookupError) as error:
+    except Exception as error:  # a credential plugin, or a proxy that answers in the server's place, can cause any
         raise KubeError(str(error) or type(error).__name__) from None

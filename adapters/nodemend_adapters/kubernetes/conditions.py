@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from nodemend import kinds
+from nodemend import kinds, limits
 from nodemend.kinds import Area
 from nodemend.policy import serious, title
 from nodemend.text import printable, word
@@ -15,15 +15,18 @@ from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, Node
 # A condition is ours if its message starts with this. It needs no memory, and managedFields can be absent.
 MARK = "nodemend: "
 
-# Each area's condition, and the checks that have to pass before it can be called False.
 AREAS = {
-    Area.GPU: ("GPUError", {"kernel-log"}),
-    Area.HARDWARE: ("HardwareError", {"kernel-log"}),
-    Area.STORAGE: ("StorageError", {"kernel-log", "host"}),
-    Area.NETWORK: ("NetworkError", {"kernel-log", "host"}),
-    Area.HOST: ("HostError", {"kernel-log", "host"}),
+    Area.GPU: "GPUError",
+    Area.HARDWARE: "HardwareError",
+    Area.BOOT_DISK: "BootDiskIOError",
+    Area.STORAGE: "StorageError",
+    Area.NETWORK: "NetworkError",
+    Area.HOST: "HostError",
 }
-_ABSENT = (pb.CHECK_STATE_UNSUPPORTED, pb.CHECK_STATE_DISABLED)
+MAX_SITE_CONDITIONS = 64
+# Kubernetes taints a Node for these, so a site's check may not decide them.
+_RESERVED = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"}
+_ABSENT = (pb.CHECK_STATE_UNSUPPORTED, pb.CHECK_STATE_DISABLED, pb.CHECK_STATE_ON_REQUEST)
 
 
 class Condition(NamedTuple):
@@ -36,19 +39,27 @@ class Condition(NamedTuple):
         return self.message.startswith(MARK)
 
 
+_CLEAN = Condition("False", "NoFault", MARK + "checked, and no fault found")
+
+
 def desired(node: Node, prefix: str) -> dict[str, Condition]:
     """Messages hold no counts or times, so a fault that repeats causes no write."""
+    active = [check for check in node.checks if check.state not in _ABSENT]
+    declared = {site.type: site for check in active for site in check.conditions if _site_may_use(site.type, prefix)}
+    declared = dict(sorted(declared.items())[:MAX_SITE_CONDITIONS])
     conditions = {}
-    for area, (name, sources) in AREAS.items():
-        faults = [fault for fault in serious(node.faults) if kinds.area(fault.kind) == area]
-        checks = [check for check in node.checks if check.name in sources and check.state not in _ABSENT]
-        unsure = [check.name for check in checks if check.state != pb.CHECK_STATE_OK]
-        if faults:
-            conditions[name] = _condition("True", reason(faults[0]), _summary(faults))
-        elif unsure:
-            conditions[name] = _condition("Unknown", "NotChecked", f"no verdict from {', '.join(unsure)}")
-        elif checks:
-            conditions[name] = _condition("False", "NoFault", "checked, and no fault found")
+    for name, site in declared.items():
+        conditions[name] = _verdict(
+            [fault for fault in serious(node.faults) if fault.details.site.condition == name],
+            [check for check in active if any(other.type == name for other in check.conditions)],
+            _condition("False", site.reason or _CLEAN.reason, site.message) if site.message else _CLEAN,
+        )
+    others = [fault for fault in serious(node.faults) if fault.details.site.condition not in declared]
+    for area, name in AREAS.items():
+        faults = [fault for fault in others if kinds.area(fault.kind) == area]
+        checks = [check for check in active if area in kinds.FAMILIES.get(kinds.family(check.name), ())]
+        if faults or checks:
+            conditions[name] = _verdict(faults, checks, _CLEAN)
 
     if node.agent_state == AGENT_STATE_SILENT:
         conditions["AgentSilent"] = _condition("True", "HeartbeatsMissed", "the agent has missed three heartbeats")
@@ -89,13 +100,26 @@ def taken(wanted: Mapping[str, Condition], present: Mapping[str, Condition]) -> 
 
 
 def reason(fault: pb.Fault) -> str:
-    """In CamelCase, such as `Xid79` or `GpuOffBus`."""
-    parts = re.findall(r"[A-Za-z0-9]+", f"{fault.kind} {fault.code or fault.symptom}")
-    return "".join(part.capitalize() for part in parts)[:100] or "Fault"
+    """In CamelCase, such as `Xid79` or `GpuOffBus`. A site's check keeps its own reason."""
+    words = fault.code if fault.kind == "plugin" else f"{fault.kind} {fault.code or fault.symptom}"
+    return "".join(part[0].upper() + part[1:] for part in re.findall(r"[A-Za-z0-9]+", words))[:100] or "Fault"
 
 
 def describe(fault: pb.Fault) -> str:
     return f"{title(fault)} ({word(fault, 'level')}, remedy {word(fault, 'remedy')}): {fault.message}"
+
+
+def _site_may_use(name: str, prefix: str) -> bool:
+    ours = (*AREAS.values(), "AgentSilent", "CheckFailing", "OperatorHold")
+    return bool(limits.CONDITION_NAME.fullmatch(name)) and name not in ours and prefix + name not in _RESERVED
+
+
+def _verdict(faults: Sequence[pb.Fault], checks: Sequence[pb.CheckStatus], clean: Condition) -> Condition:
+    if faults:
+        return _condition("True", reason(faults[0]), _summary(faults))
+    if unsure := [check.name for check in checks if check.state != pb.CHECK_STATE_OK]:
+        return _condition("Unknown", "NotChecked", f"no verdict from {', '.join(unsure)}")
+    return clean
 
 
 def _summary(faults: Sequence[pb.Fault]) -> str:

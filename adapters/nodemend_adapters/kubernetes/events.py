@@ -42,7 +42,7 @@ def between(before: Node, after: Node) -> list[Event]:
     silent = after.agent_state == AGENT_STATE_SILENT
     if silent and before.agent_state != AGENT_STATE_SILENT:
         heard = after.last_heard_time.ToJsonString()
-        events.append(_event(after, f"silent {heard}", True, "AgentSilent", f"the agent was last heard at {heard}"))
+        events.append(_event(after, f"silent {heard}", True, "AgentSilent", "the agent has missed three heartbeats"))
     elif not silent and before.agent_state == AGENT_STATE_SILENT:
         heard = before.last_heard_time.ToJsonString()
         events.append(_event(after, f"heard {heard}", False, "AgentHeard", "the agent is reporting again"))

@@ -169,4 +169,6 @@ class KubernetesPublisher:
 
 def _about_a_predecessor(node: Node, actual: KubeNode) -> bool:
     """A Node that was created after the agent was last heard may be another machine under the same name."""
+    if any(condition.ours for condition in actual.conditions.values()):
+        return False  # we have written on this very Node; the stored time is only that of the record's last change
     return node.agent_state != AGENT_STATE_CONNECTED and node.last_heard_time.ToDatetime(UTC) < actual.created

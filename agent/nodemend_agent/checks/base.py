@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from nodemend.text import printable
-from nodemend.v1.fault_pb2 import Clearance, Finding, Reading
+from nodemend.v1 import fault_pb2 as pb
 
 
 class CannotRun(Exception):
@@ -16,18 +16,35 @@ class NoSource(CannotRun):
     """The node lacks what the check reads. That is a failure only if the check has run here before."""
 
 
+class NotReady(CannotRun):
+    """It is too early for a verdict, such as while links train after a boot."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """One run's whole set of findings. `cursor` is saved with them and handed back after a restart."""
+    """One run's whole set of findings."""
 
-    findings: Sequence[Finding] = ()
-    readings: Sequence[Reading] = ()
+    findings: Sequence[pb.Finding] = ()
+    readings: Sequence[pb.Reading] = ()
     cursor: str = ""
+    """Saved with the findings, and handed back after a restart."""
+    suspects: Sequence[pb.Finding] = ()
+    """Findings that count only when the next run has them too. A reset or a driver reload looks like them."""
+    problem: str = ""
+    """Why a part of the run failed. Its findings count, but no earlier one ends."""
+    undecided: Callable[[pb.Finding], bool] = dataclasses.field(default=lambda _: False, compare=False)
+    """Whether this run could not tell about an earlier finding, such as from a cell that says N/A. It then stands."""
+    again_in: float | None = None
+    """Seconds after which to run again, if that is before the period is over."""
 
 
 class Check(abc.ABC):
     name: str
     deadline = 20.0  # seconds
+    period = 60.0  # unless the aggregator sets one for its family
+    on_request = False
+    feeds_others = False  # so it goes first when every check runs just once
+    conditions: Sequence[pb.SiteCondition] = ()
 
     @abc.abstractmethod
     async def run(self) -> Result:
@@ -37,8 +54,12 @@ class Check(abc.ABC):
         """Called before the first run with what the previous agent left. Returns what of it holds for this boot."""
         return saved
 
-    def clear(self, clearance: Clearance) -> None:
-        """For a check that remembers findings: drop this one, unless it has occurred since."""
+    def clear(self, finding: pb.Finding) -> None:
+        """An operator cleared this. A check that remembers it, or the baseline behind it, lets go."""
+        return
+
+    def annotate(self, findings: Sequence[pb.Finding]) -> None:
+        """Adds what this check knows to the findings of all checks."""
         return
 
     def arm(self, wake: Callable[[], None]) -> None:
@@ -52,3 +73,20 @@ class Check(abc.ABC):
 def finding_id(kind: str, *parts: str) -> str:
     """Such as `xid:79:0000:03:00`: short enough for an operator to type."""
     return printable(":".join(filter(None, [kind, *parts])))
+
+
+def state(
+    kind: str, code: str, device: str, message: str, *, symptom: str = "", details: pb.Details | None = None
+) -> pb.Finding:
+    """A finding that lasts until a run no longer has it. The runner fills in its check and its times."""
+    return pb.Finding(
+        id=finding_id(kind, code, symptom, device),
+        kind=kind,
+        code=printable(code),
+        symptom=symptom,
+        device=printable(device),
+        message=printable(message),
+        count=1,
+        ending=pb.ENDING_NEXT_PASS,
+        details=details,
+    )

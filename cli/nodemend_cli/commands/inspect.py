@@ -70,10 +70,11 @@ def faults(address: str, output: str, **filters: Any) -> None:
     """List present faults, worst first."""
     where = _filter(**filters)
     with Client(address) as client:
-        listed = [f for node in client.nodes(where) for f in node.faults if not where.kinds or f.kind in where.kinds]
+        found = list(client.nodes(where))
+    listed = [fault for node in found for fault in node.faults if not where.kinds or fault.kind in where.kinds]
     listed.sort(key=lambda fault: -fault.level)
     if output == "table":
-        tables.show(tables.faults(listed) if listed else "No faults.")
+        tables.show(tables.faults(listed, {node.name: tables.name(node) for node in found}) if listed else "No faults.")
     else:
         emit(Verdict(faults=listed), output, only="faults")
 
@@ -121,4 +122,6 @@ def history(node: str, since: Seconds | None, kinds: list[str], export: bool, ad
             emit(pb.ListHistoryResponse(faults=listed), output, only="faults")
         else:
             rows = tables.history(listed)
+            if node and not rows.row_count:
+                client.node(printable(node))  # a mistyped name must not pass for a clean record
             tables.show(rows if rows.row_count else "No faults are recorded.")

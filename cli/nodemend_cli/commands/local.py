@@ -9,8 +9,9 @@ import click
 
 from nodemend import yamlfile
 from nodemend.config import AgentConfig, AggregatorConfig, load_policy
-from nodemend.errors import NodemendError
-from nodemend.policy import serious
+from nodemend.errors import ConfigError, NodemendError
+from nodemend.kinds import among
+from nodemend.policy import Policy, serious
 from nodemend.v1.fault_pb2 import CHECK_STATE_OK, Verdict
 from nodemend_cli import options
 from nodemend_cli.output import emit
@@ -20,8 +21,11 @@ from nodemend_cli.output import emit
 @options.config
 @options.policy
 @options.sources
+@click.option(
+    "--check", "names", multiple=True, metavar="NAME", help="Only this check. dcgm-diag runs only when named."
+)
 @options.output
-def check(config_file: Path | None, policy_file: Path | None, output: str, **flags: object) -> None:
+def check(config_file: Path | None, policy_file: Path | None, names: list[str], output: str, **flags: object) -> None:
     """Run every check once, on this machine.
 
     Exits 0 when nothing is above a notice, 1 when something is, and 2 when no check could run.
@@ -32,10 +36,12 @@ def check(config_file: Path | None, policy_file: Path | None, output: str, **fla
     settings, policy = options.configure(AgentConfig, config_file, **flags), load_policy(policy_file)
     runner = Runner(all_checks(settings, policy, follow=False), settings.checks.disabled)
     logging.disable()  # the verdict lists the checks that could not run
-    asyncio.run(runner.run_once())
-    verdict = Verdict(faults=policy.judge_all(runner.findings()), checks=runner.statuses(), readings=runner.readings())
-    _print(verdict, output)
-    if not any(status.state == CHECK_STATE_OK for status in verdict.checks):
+    asyncio.run(runner.run_once(names))
+    tried = [status for status in runner.statuses() if not names or among(status.name, names)]
+    verdict = Verdict(faults=policy.judge_all(runner.findings()), checks=tried, readings=runner.readings())
+    ran = verdict.faults or any(status.state == CHECK_STATE_OK for status in tried)
+    _print(verdict, output, "No faults found." if ran else "No verdict.")
+    if not ran:
         raise NodemendError("no check could run")
     sys.exit(1 if serious(verdict.faults) else 0)
 
@@ -56,20 +62,27 @@ def scan(file: str, policy_file: Path | None, output: str) -> None:
         raise NodemendError(f"{file} never ends; `nodemend check` reads it")
     try:
         with click.open_file(file, "rb") as log:
-            verdict = Verdict(faults=policy.judge_all(scan_log(log, policy)))
+            result = scan_log(log, policy)
     except OSError as error:
         raise NodemendError(f"cannot read {file}: {error.strerror}") from None
-    _print(verdict, output)
+    if not result.lines:
+        click.echo("warning: the log is empty, which proves nothing; dmesg and journalctl -k may need root", err=True)
+    if result.doubtful:
+        click.echo(
+            f"warning: {result.doubtful} lines quote an Xid but are not the kernel's, or in no known format", err=True
+        )
+    verdict = Verdict(faults=policy.judge_all(result.findings))
+    _print(verdict, output, f"No faults found in {result.lines} lines.")
     sys.exit(1 if serious(verdict.faults) else 0)
 
 
-def _print(verdict: Verdict, output: str) -> None:
+def _print(verdict: Verdict, output: str, if_clean: str) -> None:
     if output != "table":
         emit(verdict, output, only="" if verdict.checks else "faults")
         return
     from nodemend_cli import tables
 
-    tables.show(tables.faults(verdict.faults) if verdict.faults else "No faults found.")
+    tables.show(tables.faults(verdict.faults, {}) if verdict.faults else if_clean)
     if verdict.checks:
         tables.show("", tables.checks(verdict.checks))
 
@@ -85,12 +98,26 @@ def config() -> None:
 def check_config(file: Path, agent: bool) -> None:
     """Say whether a configuration file would be accepted. Nothing is contacted."""
     from nodemend.adapters import configured_publishers
+    from nodemend_agent.checks.catalogue import all_checks
 
     if agent:
-        yamlfile.load(file, AgentConfig)
+        all_checks(yamlfile.load(file, AgentConfig), Policy(), follow=False)  # reads the monitor files that it names
     else:
-        settings = yamlfile.load(file, AggregatorConfig)
+        try:
+            settings = yamlfile.load(file, AggregatorConfig)
+        except ConfigError as error:
+            raise (
+                ConfigError(f"{error} (for an agent's file, pass --agent)") if _suits_an_agent(file) else error
+            ) from None
         configured_publishers(settings)
         for warning in settings.warnings():
             click.echo(f"warning: {warning}", err=True)
     click.echo(f"{file}: ok")
+
+
+def _suits_an_agent(file: Path) -> bool:
+    try:
+        yamlfile.load(file, AgentConfig)
+    except ConfigError:
+        return False
+    return True

@@ -58,4 +58,10 @@ def agent(config_file: Path | None, **flags: object) -> None:
     from nodemend_cli.process import serve
 
     config = options.configure(AgentConfig, config_file, **flags)
-    serve(lambda: run(config))
+
+    async def main() -> None:
+        advice = "SIGHUP is ignored; an agent reads its configuration only when it starts"
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.warning, advice)
+        await run(config)
+
+    serve(main)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import tempfile
 from pathlib import Path
 
@@ -27,6 +28,9 @@ def up(simulate: int, listen: str | None, state_dir: Path | None, insecure: bool
     from nodemend_cli.process import serve
 
     async def main(folder: Path) -> None:
+        asyncio.get_running_loop().add_signal_handler(
+            signal.SIGHUP, signal.raise_signal, signal.SIGTERM
+        )  # a closed terminal
         config = options.configure(AggregatorConfig, None, listen=listen, state_dir=folder)
         async with start(config, insecure=insecure) as running, asyncio.TaskGroup() as tasks:
             address = running.address

@@ -424,7 +424,7 @@ class RunChecksCommand(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Their names. Empty means every enabled one."""
+        """Their names. Empty means every enabled one, except those that run only on request."""
 
     def __init__(
         self,

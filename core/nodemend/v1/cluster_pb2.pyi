@@ -699,7 +699,7 @@ class RunChecksRequest(_message.Message):
 
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The checks. Empty means every enabled one."""
+        """The checks. Empty means every enabled one, except those that run only on request."""
 
     def __init__(
         self,

@@ -166,7 +166,7 @@ class _CheckStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CheckState
     CHECK_STATE_UNSPECIFIED: _CheckState.ValueType  # 0
     """Not set."""
     CHECK_STATE_PENDING: _CheckState.ValueType  # 1
-    """It has not finished a run yet."""
+    """It has no verdict yet: it has not run, or waits for hardware that is still starting."""
     CHECK_STATE_OK: _CheckState.ValueType  # 2
     """Its last run finished. That says nothing about what it found."""
     CHECK_STATE_FAILING: _CheckState.ValueType  # 3
@@ -177,6 +177,8 @@ class _CheckStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CheckState
     """An operator turned it off."""
     CHECK_STATE_STALE: _CheckState.ValueType  # 6
     """It is overdue by three of its periods. Its earlier findings stand."""
+    CHECK_STATE_ON_REQUEST: _CheckState.ValueType  # 7
+    """It runs only when asked to, and has not been. Its earlier findings stand."""
 
 class CheckState(_CheckState, metaclass=_CheckStateEnumTypeWrapper):
     """Whether a check's findings can be believed."""
@@ -184,7 +186,7 @@ class CheckState(_CheckState, metaclass=_CheckStateEnumTypeWrapper):
 CHECK_STATE_UNSPECIFIED: CheckState.ValueType  # 0
 """Not set."""
 CHECK_STATE_PENDING: CheckState.ValueType  # 1
-"""It has not finished a run yet."""
+"""It has no verdict yet: it has not run, or waits for hardware that is still starting."""
 CHECK_STATE_OK: CheckState.ValueType  # 2
 """Its last run finished. That says nothing about what it found."""
 CHECK_STATE_FAILING: CheckState.ValueType  # 3
@@ -195,6 +197,8 @@ CHECK_STATE_DISABLED: CheckState.ValueType  # 5
 """An operator turned it off."""
 CHECK_STATE_STALE: CheckState.ValueType  # 6
 """It is overdue by three of its periods. Its earlier findings stand."""
+CHECK_STATE_ON_REQUEST: CheckState.ValueType  # 7
+"""It runs only when asked to, and has not been. Its earlier findings stand."""
 Global___CheckState: _TypeAlias = CheckState  # noqa: Y015
 
 class _Resource:
@@ -279,7 +283,9 @@ class Finding(_message.Message):
     kind: _builtins.str
     """The sort of trouble, such as "xid" or "edac"."""
     code: _builtins.str
-    """The vendor's number, such as "79". Empty for kinds that have none."""
+    """What is wrong: the vendor's number, such as "79", or a word, such as "remap-failed". Empty for kernel lines
+    other than Xids and SXids.
+    """
     device: _builtins.str
     """The part concerned, as its source names it. Empty when the source names none."""
     symptom: _builtins.str
@@ -364,7 +370,9 @@ class Fault(_message.Message):
     kind: _builtins.str
     """The sort of trouble, such as "xid" or "edac"."""
     code: _builtins.str
-    """The vendor's number, such as "79". Empty for kinds that have none."""
+    """What is wrong: the vendor's number, such as "79", or a word, such as "remap-failed". Empty for kernel lines
+    other than Xids and SXids.
+    """
     device: _builtins.str
     """The part concerned, as its source names it. Empty when the source names none."""
     symptom: _builtins.str
@@ -449,6 +457,9 @@ class Details(_message.Message):
 
     XID_FIELD_NUMBER: _builtins.int
     PROCESS_FIELD_NUMBER: _builtins.int
+    IBMC_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def xid(self) -> Global___XidDetails:
         """For "xid"."""
@@ -457,21 +468,150 @@ class Details(_message.Message):
     def process(self) -> Global___Process:
         """For "hung-task" and "oom"."""
 
+    @_builtins.property
+    def ibmc(self) -> Global___IbmcAlarm:
+        """For "ibmc"."""
+
+    @_builtins.property
+    def site(self) -> Global___SiteProblem:
+        """For "plugin"."""
+
+    @_builtins.property
+    def gpu(self) -> Global___Gpu:
+        """The GPU concerned, whichever source named it. Set as far as the agent knows it."""
+
     def __init__(
         self,
         *,
         xid: Global___XidDetails | None = ...,
         process: Global___Process | None = ...,
+        ibmc: Global___IbmcAlarm | None = ...,
+        site: Global___SiteProblem | None = ...,
+        gpu: Global___Gpu | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "process", b"process", "xid", b"xid"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "ibmc", b"ibmc", "kind", b"kind", "process", b"process", "site", b"site", "xid", b"xid"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "process", b"process", "xid", b"xid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "ibmc", b"ibmc", "kind", b"kind", "process", b"process", "site", b"site", "xid", b"xid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["xid", "process"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["xid", "process", "ibmc", "site"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Details: _TypeAlias = Details  # noqa: Y015
+
+@_typing.final
+class Gpu(_message.Message):
+    """One GPU under each of its names."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    UUID_FIELD_NUMBER: _builtins.int
+    PCI_ADDRESS_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """Its index in nvidia-smi and DCGM."""
+    uuid: _builtins.str
+    """Such as "GPU-8c1f...". It stays with the card."""
+    pci_address: _builtins.str
+    """As sysfs spells it, such as "0000:3b:00.0"."""
+    def __init__(
+        self,
+        *,
+        index: _builtins.int | None = ...,
+        uuid: _builtins.str = ...,
+        pci_address: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "index", b"index"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "index", b"index", "pci_address", b"pci_address", "uuid", b"uuid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__index: _TypeAlias = _typing.Literal["index"]  # noqa: Y015
+    _WhichOneofArgType__index: _TypeAlias = _typing.Literal["_index", b"_index"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__index) -> _WhichOneofReturnType__index | None: ...
+
+Global___Gpu: _TypeAlias = Gpu  # noqa: Y015
+
+@_typing.final
+class IbmcAlarm(_message.Message):
+    """An alarm of a Huawei iBMC."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICE_TYPE_FIELD_NUMBER: _builtins.int
+    DEVICE_ID_FIELD_NUMBER: _builtins.int
+    SEVERITY_FIELD_NUMBER: _builtins.int
+    device_type: _builtins.str
+    """The type of part, as NodeD names it, such as "Memory"."""
+    device_id: _builtins.int
+    """Which one of that type."""
+    severity: _builtins.int
+    """The iBMC's own severity. The policy goes by the code instead."""
+    def __init__(
+        self,
+        *,
+        device_type: _builtins.str = ...,
+        device_id: _builtins.int = ...,
+        severity: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_id", b"device_id", "device_type", b"device_type", "severity", b"severity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IbmcAlarm: _TypeAlias = IbmcAlarm  # noqa: Y015
+
+@_typing.final
+class SiteProblem(_message.Message):
+    """A problem that a site's own check found."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONDITION_FIELD_NUMBER: _builtins.int
+    condition: _builtins.str
+    """The condition that it makes true. Empty when it has none."""
+    def __init__(
+        self,
+        *,
+        condition: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteProblem: _TypeAlias = SiteProblem  # noqa: Y015
+
+@_typing.final
+class SiteCondition(_message.Message):
+    """A condition that a site's own check decides, with its words for when all is well."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    """Its name, such as "KernelDeadlock"."""
+    reason: _builtins.str
+    """Such as "KernelHasNoDeadlock"."""
+    message: _builtins.str
+    """Such as "kernel has no deadlock"."""
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteCondition: _TypeAlias = SiteCondition  # noqa: Y015
 
 @_typing.final
 class XidDetails(_message.Message):
@@ -539,15 +679,20 @@ class CheckStatus(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     PERIOD_FIELD_NUMBER: _builtins.int
+    CONDITIONS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The check, such as "host"."""
     state: Global___CheckState.ValueType
     """Whether its findings can be believed."""
     message: _builtins.str
-    """Why it is failing or unsupported."""
+    """Why it is pending, failing or unsupported."""
     @_builtins.property
     def period(self) -> _duration_pb2.Duration:
         """The time between its runs."""
+
+    @_builtins.property
+    def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteCondition]:
+        """For a site's own check, the conditions that it decides. At most 32."""
 
     def __init__(
         self,
@@ -556,10 +701,11 @@ class CheckStatus(_message.Message):
         state: Global___CheckState.ValueType = ...,
         message: _builtins.str = ...,
         period: _duration_pb2.Duration | None = ...,
+        conditions: _abc.Iterable[Global___SiteCondition] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["period", b"period"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "name", b"name", "period", b"period", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "message", b"message", "name", b"name", "period", b"period", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -576,6 +722,7 @@ class Reading(_message.Message):
     FILE_SYSTEM_FIELD_NUMBER: _builtins.int
     PRESSURE_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def cpu(self) -> Global___CpuReading:
         """Processor use."""
@@ -596,6 +743,10 @@ class Reading(_message.Message):
     def link(self) -> Global___LinkReading:
         """One physical network interface."""
 
+    @_builtins.property
+    def gpu(self) -> Global___GpuReading:
+        """One GPU."""
+
     def __init__(
         self,
         *,
@@ -604,16 +755,64 @@ class Reading(_message.Message):
         file_system: Global___FileSystemReading | None = ...,
         pressure: Global___PressureReading | None = ...,
         link: Global___LinkReading | None = ...,
+        gpu: Global___GpuReading | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "file_system", b"file_system", "kind", b"kind", "link", b"link", "memory", b"memory", "pressure", b"pressure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "file_system", b"file_system", "gpu", b"gpu", "kind", b"kind", "link", b"link", "memory", b"memory", "pressure", b"pressure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "file_system", b"file_system", "kind", b"kind", "link", b"link", "memory", b"memory", "pressure", b"pressure"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "file_system", b"file_system", "gpu", b"gpu", "kind", b"kind", "link", b"link", "memory", b"memory", "pressure", b"pressure"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["cpu", "memory", "file_system", "pressure", "link"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["cpu", "memory", "file_system", "pressure", "link", "gpu"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Reading: _TypeAlias = Reading  # noqa: Y015
+
+@_typing.final
+class GpuReading(_message.Message):
+    """The state of a GPU. What nvidia-smi could not tell is not set."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GPU_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    DRIVER_FIELD_NUMBER: _builtins.int
+    TEMPERATURE_FIELD_NUMBER: _builtins.int
+    PROCESSES_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """Such as "NVIDIA H100 80GB HBM3"."""
+    driver: _builtins.str
+    """The driver's version."""
+    temperature: _builtins.int
+    """In degrees Celsius."""
+    processes: _builtins.int
+    """How many compute processes run on it."""
+    @_builtins.property
+    def gpu(self) -> Global___Gpu:
+        """Which one."""
+
+    def __init__(
+        self,
+        *,
+        gpu: Global___Gpu | None = ...,
+        model: _builtins.str = ...,
+        driver: _builtins.str = ...,
+        temperature: _builtins.int | None = ...,
+        processes: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_processes", b"_processes", "_temperature", b"_temperature", "gpu", b"gpu", "processes", b"processes", "temperature", b"temperature"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_processes", b"_processes", "_temperature", b"_temperature", "driver", b"driver", "gpu", b"gpu", "model", b"model", "processes", b"processes", "temperature", b"temperature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__processes: _TypeAlias = _typing.Literal["processes"]  # noqa: Y015
+    _WhichOneofArgType__processes: _TypeAlias = _typing.Literal["_processes", b"_processes"]  # noqa: Y015
+    _WhichOneofReturnType__temperature: _TypeAlias = _typing.Literal["temperature"]  # noqa: Y015
+    _WhichOneofArgType__temperature: _TypeAlias = _typing.Literal["_temperature", b"_temperature"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__processes) -> _WhichOneofReturnType__processes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature) -> _WhichOneofReturnType__temperature | None: ...
+
+Global___GpuReading: _TypeAlias = GpuReading  # noqa: Y015
 
 @_typing.final
 class CpuReading(_message.Message):

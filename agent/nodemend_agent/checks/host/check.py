@@ -13,7 +13,7 @@ FIRST_SAMPLE_SECONDS = 0.1
 
 
 class Host(Check):
-    name = findings.CHECK
+    name = "host"
 
     def __init__(self, host_root: Path) -> None:
         self._root = host_root

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from nodemend.text import word
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import finding_id
+from nodemend_agent.checks.base import state
 
-CHECK = "host"
 LOW_MEMORY = 0.05
 LOW_SPACE = 0.10
 NO_BYTES = 1 << 20
@@ -23,7 +22,7 @@ def judge(readings: Sequence[pb.Reading], previous: Sequence[pb.Reading]) -> Ite
     for reading in readings:
         match reading.WhichOneof("kind"):
             case "memory" if reading.memory.available_bytes < LOW_MEMORY * reading.memory.total_bytes:
-                yield _finding("memory", "low", "", f"less than {LOW_MEMORY:.0%} of memory is available")
+                yield state("memory", "low", "", f"less than {LOW_MEMORY:.0%} of memory is available")
             case "file_system":
                 yield from _file_system(reading.file_system)
             case "pressure":
@@ -40,9 +39,9 @@ def _file_system(usage: pb.FileSystemReading) -> Iterator[pb.Finding]:
     ]:
         if available < LOW_SPACE * total:
             if available < floor:
-                yield _finding(kind, "full", point, f"{point} has no {what} left")
+                yield state(kind, "full", point, f"{point} has no {what} left")
             else:
-                yield _finding(kind, "low", point, f"{point} has less than {LOW_SPACE:.0%} of its {what} left")
+                yield state(kind, "low", point, f"{point} has less than {LOW_SPACE:.0%} of its {what} left")
 
 
 def _pressure(pressure: pb.PressureReading) -> Iterator[pb.Finding]:
@@ -51,24 +50,11 @@ def _pressure(pressure: pb.PressureReading) -> Iterator[pb.Finding]:
     limit = STALLED_PERCENT[pressure.resource]
     if stalled > limit:
         resource = word(pressure, "resource")
-        yield _finding("pressure", resource, "", f"tasks waited for {resource} over {limit}% of the last minute")
+        yield state("pressure", resource, "", f"tasks waited for {resource} over {limit}% of the last minute")
 
 
 def _link(link: pb.LinkReading, earlier: pb.LinkReading) -> Iterator[pb.Finding]:
     if link.state == pb.LINK_STATE_LOST:
-        yield _finding("link", "down", link.name, f"{link.name} had a carrier and has lost it")
+        yield state("link", "down", link.name, f"{link.name} had a carrier and has lost it")
     if link.receive_errors + link.transmit_errors - earlier.receive_errors - earlier.transmit_errors >= LINK_ERRORS:
-        yield _finding("link", "errors", link.name, f"{link.name} had {LINK_ERRORS} or more errors between two runs")
-
-
-def _finding(kind: str, symptom: str, device: str, message: str) -> pb.Finding:
-    return pb.Finding(
-        id=finding_id(kind, symptom, device),
-        check=CHECK,
-        kind=kind,
-        symptom=symptom,
-        device=device,
-        message=message,
-        count=1,
-        ending=pb.ENDING_NEXT_PASS,
-    )
+        yield state("link", "errors", link.name, f"{link.name} had {LINK_ERRORS} or more errors between two runs")

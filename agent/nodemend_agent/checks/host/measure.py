@@ -56,7 +56,10 @@ def pressure(root: Path) -> Iterator[pb.Reading]:
 def file_systems(root: Path) -> Iterator[pb.Reading]:
     """The root file system and the other local ones that can be written to, each once."""
     points: dict[str, str] = {}
-    for mount in sorted(mounts.read(root), key=lambda mount: len(mount.point)):
+    table = mounts.read(root)
+    # An image always looks full. Init's table decides, since our own view of a writable disk may be read-only.
+    images = {mount.point: "ro" in mount.options for mount in table}
+    for mount in sorted(table, key=lambda mount: len(mount.point)):
         if mount.point == "/" or (mount.type in _LOCAL_TYPES and not mounts.belongs_to_pod(mount)):
             points.setdefault(mount.device, mount.point)
     for point in list(dict.fromkeys(["/", *points.values()]))[:MAX_FILE_SYSTEMS]:
@@ -64,8 +67,7 @@ def file_systems(root: Path) -> Iterator[pb.Reading]:
             usage = os.statvfs(root / point.lstrip("/"))
         except (FileNotFoundError, PermissionError):
             continue  # unmounted meanwhile, or out of our sight
-        # An image, such as a squashfs root, always looks full. A read-only view of a disk shows its real numbers.
-        if usage.f_blocks and not (usage.f_flag & os.ST_RDONLY and usage.f_bfree == 0):
+        if usage.f_blocks and not images.get(point, usage.f_flag & os.ST_RDONLY):
             yield pb.Reading(
                 file_system=pb.FileSystemReading(
                     mount_point=printable(point),

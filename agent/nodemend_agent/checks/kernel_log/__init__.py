@@ -1,1 +1,1 @@
-"""The kernel-log check: source -> lines -> rules -> ledger."""
+"""The kernel-log check: lines -> rules -> the ledger."""

@@ -8,15 +8,13 @@ from pathlib import Path
 import msgspec
 
 from nodemend.policy import Policy
-from nodemend.v1.fault_pb2 import Clearance
-from nodemend_agent import mounts
-from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
+from nodemend_agent import boot, mounts
+from nodemend_agent.checks.base import CannotRun, NoSource, Result
 from nodemend_agent.checks.kernel_log import lines
-from nodemend_agent.checks.kernel_log.ledger import CHECK, Ledger
-from nodemend_agent.checks.kernel_log.rules import Matcher, Sighting
-from nodemend_agent.checks.kernel_log.source import Source
+from nodemend_agent.checks.kernel_log.rules import Matcher
+from nodemend_agent.checks.ledger import Recording, Sighting
+from nodemend_agent.logfile import Source
 
-CAPACITY = 192  # leaves room under the limit of findings for a node's other checks
 SLICE_SECONDS = 0.05  # a storm that never ends still gives results this often
 REOPEN_SECONDS = 1.0
 QUIET_SECONDS = 1.0  # how long a single run waits for the writer of a FIFO
@@ -28,32 +26,36 @@ class _Cursor(msgspec.Struct):
     checksum: int = 0
 
 
-class KernelLog(Check):
-    name = CHECK
+class KernelLog(Recording):
+    name = "kernel-log"
+    capacity = 192  # leaves room under the limit of findings for a node's other checks
+    feeds_others = True
 
     def __init__(self, host_root: Path, path: Path | None, policy: Policy, *, follow: bool = True) -> None:
-        """`policy` says which findings need a repair and so never expire."""
+        super().__init__(policy)
         self._host_root = host_root
         self._path = path or host_root / "dev/kmsg"
         self._chosen = path is not None
-        self._policy = policy
         self._follow = follow
-        self._ledger = Ledger(policy, CAPACITY)
         self._matcher = Matcher()
         self._splitter = lines.Splitter()
         self._source: Source | None = None
         self._cursor = _Cursor()
         self._replaying = False  # records up to the cursor's are counted already
         self._caught_up = False
-        self._knows_this_boot = False
+        self._rebooted = False
         self._pod_volumes = mounts.PodVolumes(host_root)
+        self._uptime: float | None = None
+        self.readable: bool | None = None  # until the first run
+        # Other checks listen here, since a FIFO has only one reader. Each also gets the line's age in seconds.
+        self.line_listeners: list[Callable[[str, float], None]] = []
+        self.sighting_listeners: list[Callable[[Sighting, float | None, float], None]] = []
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
         self._cursor = msgspec.json.decode(saved.cursor or "{}", type=_Cursor)
-        self._knows_this_boot = same_boot
-        if same_boot:
-            self._ledger = Ledger(self._policy, CAPACITY, saved.findings)
-        else:
+        self._rebooted = not same_boot
+        super().restore(saved, same_boot=same_boot)
+        if not same_boot:
             # The kernel counts from 0 again. A file keeps its offset, because its old lines belong to the old boot.
             self._cursor.sequence = None
         return self._result()
@@ -63,14 +65,11 @@ class KernelLog(Check):
             await self._read(self._source or self._open())
         except OSError as error:
             self.close()
+            self.readable = False
             hint = "; it needs root or CAP_SYSLOG" if isinstance(error, PermissionError) and not self._chosen else ""
             absent = isinstance(error, FileNotFoundError) and not self._chosen
             raise (NoSource if absent else CannotRun)(f"cannot read {self._path}: {error.strerror}{hint}") from None
-        self._ledger.expire(time.time_ns())
         return self._result()
-
-    def clear(self, clearance: Clearance) -> None:
-        self._ledger.clear(clearance)
 
     def arm(self, wake: Callable[[], None]) -> None:
         if self._source:
@@ -81,14 +80,18 @@ class KernelLog(Check):
     def close(self) -> None:
         if self._source:
             self._source.close()
-            self._source = None
+        self._source = None
 
     def _result(self) -> Result:
-        return Result(self._ledger.findings(), cursor=msgspec.json.encode(self._cursor).decode())
+        return Result(self.recorded(), cursor=msgspec.json.encode(self._cursor).decode())
 
     def _open(self) -> Source:
         cursor = self._cursor
         self._source = Source(self._path, follow=self._follow, offset=cursor.offset, checksum=cursor.checksum)
+        self._uptime = boot.uptime(self._host_root)
+        if self._rebooted and self._source.is_file and self._uptime is not None:
+            self._source.skip_if_older_than(time.time() - self._uptime)  # syslog has not started yet
+        self.readable = True
         self._replaying = not (self._source.is_file and self._source.offset)
         return self._source
 
@@ -96,9 +99,10 @@ class KernelLog(Check):
         # The first result waits for the whole backlog: half of it could show a fault that its other half ends.
         last_data = slice_start = time.monotonic()
         while True:
-            if chunk := source.read():
+            chunk = source.read()
+            self._cursor.offset, self._cursor.checksum = source.offset, source.checksum
+            if chunk:
                 self._take(self._splitter.feed(chunk), source)
-                self._cursor.offset, self._cursor.checksum = source.offset, source.checksum
                 last_data = time.monotonic()
                 if last_data - slice_start > SLICE_SECONDS:
                     if self._follow and (self._caught_up or source.is_fifo):
@@ -114,18 +118,23 @@ class KernelLog(Check):
                 break
         if not self._follow:
             self._take(self._splitter.finish(), source)
-        self._caught_up = self._knows_this_boot = True
+        self._caught_up = True
 
     def _take(self, texts: list[str], source: Source) -> None:
         for line in map(lines.parse, texts):
             if line.sequence is not None and not self._advance(line.sequence, source):
                 continue
-            if source.is_file and not self._knows_this_boot and line.text.startswith("Linux version "):
-                self._ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
+            if source.is_file and line.text.startswith("Linux version "):
+                self.ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
+            for listener in self.line_listeners:
+                listener(line.text, self._age(line))
             if sighting := self._matcher.match(line):
                 if sighting.symptom in ("remounted", "shutdown") and sighting.device in self._pod_volumes:
                     sighting = sighting._replace(symptom="pod-volume")
-                self._ledger.add(sighting, self._time_of(line, source))
+                # In a file, the times may be those of another machine or boot, and must not make a notice expire.
+                self.ledger.add(sighting, time.time_ns() - int(self._age(line) * 1e9 if source.is_device else 0))
+                for other in self.sighting_listeners:
+                    other(sighting, line.uptime, self._age(line))
 
     def _advance(self, sequence: int, source: Source) -> bool:
         """Moves the cursor, and says whether the record is new."""
@@ -137,13 +146,13 @@ class KernelLog(Check):
                 loss = Sighting(
                     "data-loss", "the kernel overwrote log records before they were read", symptom="overrun"
                 )
-                self._ledger.add(loss, time.time_ns(), count=sequence - last - 1)
+                self.ledger.add(loss, time.time_ns(), count=sequence - last - 1)
         self._replaying = False
         self._cursor.sequence = sequence
         return True
 
-    def _time_of(self, line: lines.Line, source: Source) -> int:
+    def _age(self, line: lines.Line) -> float:
         # The log's clock drifts by minutes over months, so it dates only what was there before we were.
-        if source.is_device and not self._caught_up and line.uptime is not None:
-            return time.time_ns() - int(max(0, time.monotonic() - line.uptime) * 1e9)
-        return time.time_ns()
+        if self._caught_up or line.uptime is None or self._uptime is None:
+            return 0.0
+        return max(0.0, self._uptime - line.uptime)

@@ -11,6 +11,10 @@ _RECORD = re.compile(r"(\d{1,5}),(\d{1,20}),(\d{1,20}),[^;\s]*;")
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PRIORITY = re.compile(r"<(\d{1,3})>(?:1 \S+ \S+ kernel \S+ \S+ (?:- |\[.*?\] ))?")  # dmesg -r, RFC 3164 and 5424
+_JOURNAL_INDENT = " " * 16
+_LABEL = re.compile(r"[\w.-]+: ?(?=\[)")  # from pdsh, srun -l or grep -n, in front of dmesg's time
+_REPEATED = re.compile(r"message repeated \d+ times: \[ (.*)\]")  # rsyslog
+_HOLE = re.compile(b"\0{4,}")
 _STRAY = "".join(map(chr, range(33))) + "\x7f\ufeff\ufffd"
 _PREFIXES = re.compile(
     r"""(?:
@@ -27,6 +31,7 @@ class Line(NamedTuple):
     text: str  # empty when the kernel did not write it
     uptime: float | None = None
     sequence: int | None = None
+    continued: bool = False  # a further line of a journal entry, which does not say whose it is
 
 
 class _JournalEntry(msgspec.Struct, rename={"message": "MESSAGE", "transport": "_TRANSPORT"}):
@@ -38,6 +43,8 @@ def parse(line: str) -> Line:
     """Rules match from the start of the text, so a prefix that is not the kernel's keeps a line from matching."""
     if "\x1b" in line:
         line = _COLOUR.sub("", line)
+    if line.startswith(_JOURNAL_INDENT):
+        return Line(line.strip(_STRAY), continued=True)
     line = line.strip(_STRAY)
     if record := _RECORD.match(line):
         # User space can write to the log, but never with facility 0.
@@ -50,9 +57,12 @@ def parse(line: str) -> Line:
     if priority := _PRIORITY.match(line):
         line = line[priority.end() :] if int(priority[1]) < 8 else ""
     # Syslog and the journal end their header at the first ": ". Another program's line may quote the kernel later on.
-    header, _, rest = line.partition(": ")
+    header, _, rest = line.replace(" kernel:[", " kernel: [", 1).partition(": ")
     if header == "kernel" or header.endswith((" kernel", " kernel[0]")):
         line = rest.lstrip(_STRAY)
+        line = repeated[1] if (repeated := _REPEATED.match(line)) else line
+    elif (label := _LABEL.match(line)) and not line.startswith("[Hardware", label.end()):
+        line = line[label.end() :]
     prefixes = _PREFIXES.match(line)
     assert prefixes  # it can match nothing
     uptime = prefixes["uptime"]
@@ -75,8 +85,9 @@ class Splitter:
         self._unfinished = b""
 
     def feed(self, chunk: bytes) -> list[str]:
-        # A crash leaves runs of NUL in a log file, in front of the next line.
-        finished, newline, rest = (self._unfinished + chunk.replace(b"\0", b"")).rpartition(b"\n")
+        if b"\0" in chunk:  # a crash leaves a run of NUL in a log file, in place of the end of a line
+            chunk = _HOLE.sub(b"\n", chunk).replace(b"\0", b"")
+        finished, newline, rest = (self._unfinished + chunk).rpartition(b"\n")
         self._unfinished = rest[:MAX_LINE_BYTES]
         return finished.decode(errors="replace").split("\n") if newline else []
 

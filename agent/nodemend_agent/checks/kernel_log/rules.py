@@ -3,15 +3,17 @@
 import functools
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from nodemend import yamlfile
-from nodemend.values import Kind, Seconds
+from nodemend.values import Kind
 from nodemend_agent.checks.kernel_log.lines import Line
+from nodemend_agent.checks.ledger import Sighting
 
 WINDOW = 12  # lines; other processors may print in the middle of a report
+BOOT_WINDOW = 5000  # lines from the banner to init, at most
+EARLY_SECONDS = 30
 MAX_TEXT = 2048  # characters that patterns look at, which bounds their time on a line
 
 
@@ -23,26 +25,12 @@ class Rule(msgspec.Struct, frozen=True):
     after: str = ""
     forget: bool = False
     state: bool = False
-    until_uptime: Seconds | None = None
+    early: bool = False
 
 
 class _RuleFile(msgspec.Struct):
     fragments: dict[str, str]
     rules: tuple[Rule, ...]
-
-
-class Sighting(NamedTuple):
-    """One occurrence of something worth a finding."""
-
-    kind: str
-    message: str
-    code: str = ""
-    device: str = ""
-    symptom: str = ""
-    state: bool = False
-    pid: str = ""
-    process: str = ""
-    instance: str = ""
 
 
 @functools.cache
@@ -72,7 +60,7 @@ class Matcher:
             return None
         for pattern, rule in self._rules:
             match = pattern.match(line.text, 0, MAX_TEXT)
-            if not match or (rule.until_uptime and (line.uptime is None or line.uptime > rule.until_uptime)):
+            if not match or (rule.early and not self._is_early(line)) or (line.continued and not rule.after):
                 continue
             groups = match.groupdict("")
             if rule.after:
@@ -81,8 +69,14 @@ class Matcher:
                     continue
                 groups |= inherited
             if rule.name:
-                self._windows[rule.name] = (0 if rule.forget else self._position + WINDOW, groups)
+                length = BOOT_WINDOW if rule.name == "boot" else WINDOW
+                self._windows[rule.name] = (0 if rule.forget else self._position + length, groups)
             if rule.kind is None:
                 return None
-            return Sighting(rule.kind, line.text, symptom=rule.symptom, state=rule.state, **groups)
+            return Sighting(rule.kind, line.text, symptom=rule.symptom, state=rule.state, details=None, **groups)
         return None
+
+    def _is_early(self, line: Line) -> bool:
+        if line.uptime is not None:
+            return line.uptime <= EARLY_SECONDS
+        return self._position <= self._windows.get("boot", (0, {}))[0]

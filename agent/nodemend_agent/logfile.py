@@ -1,4 +1,4 @@
-"""Reads the kernel's log without blocking: from its device, from a FIFO or from a growing file."""
+"""Reads a log without blocking: from the kernel's device, from a FIFO or from a growing file."""
 
 import asyncio
 import errno
@@ -49,8 +49,19 @@ class Source:
             return chunk
 
     def replaced(self) -> bool:
-        """Whether the path leads to another file now, as it does after log rotation."""
-        return not os.path.samestat(self._path.stat(), os.fstat(self._fd))
+        """Whether the log goes on in another file. After a rotation its writer keeps to the old one for a while."""
+        opened = os.fstat(self._fd)
+        renamed = self.is_file and opened.st_nlink > 0
+        if renamed and not self._path.exists():
+            return False
+        present = self._path.stat()
+        return not os.path.samestat(present, opened) and not (renamed and present.st_size == 0)
+
+    def skip_if_older_than(self, moment: float) -> None:
+        status = os.fstat(self._fd)
+        if status.st_mtime < moment:
+            self.offset = status.st_size
+            self.checksum = self._tail_checksum()
 
     def arm(self, wake: Callable[[], None]) -> None:
         """Calls `wake` once, when there may be more to read."""

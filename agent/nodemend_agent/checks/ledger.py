@@ -1,17 +1,32 @@
-"""Folds sightings into findings, and keeps each until it ends."""
+"""Folds events into findings, and keeps each until it ends."""
 
 import dataclasses
+import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from nodemend.policy import Policy
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import finding_id
-from nodemend_agent.checks.kernel_log.rules import Sighting
+from nodemend_agent.checks.base import Check, Result, finding_id
 
-CHECK = "kernel-log"
 LIFETIME = 3600  # seconds without a repeat, after which a finding that needs no repair ends
 _MAX_COUNT = 2**32 - 1
+
+
+class Sighting(NamedTuple):
+    """One occurrence of something worth a finding."""
+
+    kind: str
+    message: str
+    code: str = ""
+    device: str = ""
+    symptom: str = ""
+    state: bool = False  # it replaces an earlier one with another symptom, and does not expire
+    pid: str = ""
+    process: str = ""
+    instance: str = ""
+    details: pb.Details | None = None
 
 
 @dataclasses.dataclass(slots=True)
@@ -67,10 +82,11 @@ class Ledger:
         for key in [key for key, entry in self._entries.items() if _expired(entry, now)]:
             self._drop(key)
 
-    def clear(self, clearance: pb.Clearance) -> None:
-        entry = self._entries.get(clearance.id)
-        if entry and entry.last_seen <= clearance.last_seen.ToNanoseconds():
-            self._drop(clearance.id)
+    def clear(self, finding: pb.Finding) -> None:
+        """Drops it, unless it has occurred since."""
+        entry = self._entries.get(finding.id)
+        if entry and entry.last_seen <= finding.last_seen.ToNanoseconds():
+            self._drop(finding.id)
 
     def reset(self) -> None:
         self._entries.clear()
@@ -91,18 +107,43 @@ class Ledger:
     def _first_finding(self, key: str, sighting: Sighting, now: int) -> pb.Finding:
         finding = pb.Finding(
             id=key,
-            check=CHECK,
             kind=sighting.kind,
-            code=sighting.code,
+            code=printable(sighting.code),
             device=printable(sighting.device),
             symptom=sighting.symptom,
             message=printable(sighting.message),
-            details=_details(sighting),
+            details=sighting.details or _details(sighting),
         )
         finding.first_seen.FromNanoseconds(now)
         lasts = sighting.state or self._policy.judge(finding).remedy != pb.REMEDY_NONE
         finding.ending = pb.ENDING_NEW_BOOT if lasts else pb.ENDING_EXPIRY
         return finding
+
+
+class Recording(Check):
+    """A check whose source shows events, which it has to remember, beside or instead of states."""
+
+    capacity = 32
+
+    def __init__(self, policy: Policy) -> None:
+        """`policy` says which findings need a repair and so never expire."""
+        self._policy = policy
+        self.ledger = Ledger(policy, self.capacity)
+
+    def record(self, sighting: Sighting) -> None:
+        self.ledger.add(sighting, time.time_ns())
+
+    def recorded(self) -> list[pb.Finding]:
+        self.ledger.expire(time.time_ns())
+        return self.ledger.findings()
+
+    def restore(self, saved: Result, *, same_boot: bool) -> Result:
+        events = [finding for finding in saved.findings if same_boot and finding.ending != pb.ENDING_NEXT_PASS]
+        self.ledger = Ledger(self._policy, self.capacity, events)
+        return saved
+
+    def clear(self, finding: pb.Finding) -> None:
+        self.ledger.clear(finding)
 
 
 def _expired(entry: _Entry, now: int) -> bool:

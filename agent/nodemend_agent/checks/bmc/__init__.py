@@ -1,0 +1,1 @@
+"""The BMC family: bmc and ibmc."""

@@ -1,0 +1,69 @@
+"""What IPMI's sensor types and state bits mean, as far as they mean trouble. From the IPMI 2.0 specification."""
+
+THRESHOLD = 0x01  # event and reading types
+SPECIFIC = 0x6F
+
+TYPES = {
+    0x01: "temperature",
+    0x02: "voltage",
+    0x03: "current",
+    0x04: "fan",
+    0x07: "processor",
+    0x08: "power-supply",
+    0x09: "power-unit",
+    0x0A: "cooling",
+    0x0C: "memory",
+    0x0D: "drive",
+    0x13: "bus",
+    0x29: "battery",
+}
+
+# By sensor type and bit. Those left out, such as "present", are no trouble.
+_SPECIFIC = {
+    0x07: {
+        0: "internal-error",
+        1: "thermal-trip",
+        2: "self-test-failed",
+        5: "misconfigured",
+        10: "throttled",
+        11: "machine-check",
+    },
+    0x08: {
+        1: "failed",
+        2: "predicted-failure",
+        3: "input-lost",
+        4: "input-lost",
+        5: "input-out-of-range",
+        6: "misconfigured",
+    },
+    0x09: {4: "input-lost", 6: "failed", 7: "predicted-failure"},
+    0x0C: {
+        0: "correctable-ecc",
+        1: "uncorrectable-ecc",
+        2: "parity",
+        3: "scrub-failed",
+        4: "disabled",
+        10: "overheated",
+    },
+    0x0D: {1: "failed", 2: "predicted-failure", 5: "in-critical-array", 6: "in-failed-array"},
+    0x13: {
+        4: "parity",
+        5: "system-error",
+        7: "bus-correctable",
+        8: "bus-uncorrectable",
+        9: "fatal-nmi",
+        10: "bus-fatal",
+    },
+    0x29: {0: "low", 1: "failed"},
+}
+# By event and reading type and bit, for any sensor type.
+_GENERIC = {0x04: {1: "predicted-failure"}, 0x0B: {1: "redundancy-lost"}}
+
+
+def type_name(sensor_type: int) -> str:
+    return TYPES.get(sensor_type, f"type-{sensor_type:02x}")
+
+
+def discrete(sensor_type: int, reading_type: int) -> dict[int, str]:
+    """The symptom of each bit that has one."""
+    return _SPECIFIC.get(sensor_type, {}) if reading_type == SPECIFIC else _GENERIC.get(reading_type, {})

@@ -1,0 +1,75 @@
+"""Reads the system event log from where it was left."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from nodemend_agent.checks.bmc import meanings
+from nodemend_agent.checks.bmc.connection import INVALID_COMMAND, Ask, checked
+from nodemend_agent.checks.ledger import Sighting
+
+PER_RUN = 200
+STORAGE_NETFN = 0x0A
+_GET_INFO, _GET_ENTRY = 0x40, 0x43
+_FIRST, _LAST = 0, 0xFFFF
+_NOT_PRESENT = 0xCB
+_OVERFLOW = 0x80
+_SYSTEM_EVENT = 0x02
+_CRITICAL_CROSSINGS = {2, 4, 9, 11}  # going below a lower, or above an upper, critical or non-recoverable threshold
+
+
+class News(msgspec.Struct):
+    records: list[bytes]
+    last: bytes  # the newest record read so far; empty while the log is
+    full: bool = False
+    more: bool = False
+
+
+def read(ask: Ask, last: bytes | None) -> News:
+    """What was logged after `last`. The first time, nothing: old entries cannot be dated, and may be years old."""
+    info = ask(STORAGE_NETFN, bytes([_GET_INFO]))
+    if info[:1] == bytes([INVALID_COMMAND]):
+        return News([], b"")
+    full = bool(checked(info, 15, "Get SEL Info")[14] & _OVERFLOW)
+    if last is None:
+        return News([], _entry(ask, _LAST)[0], full)
+    # There is no "since" call. Unless the last record is still there, the log was cleared and its ids start again.
+    record, following = _entry(ask, int.from_bytes(last[:2], "little")) if last else (b"", _FIRST)
+    restarted = record != last
+    news = News([], last, full)
+    visited: set[int] = set()
+    following = _FIRST if restarted else following
+    while following != _LAST and following not in visited and len(visited) < PER_RUN:
+        visited.add(following)
+        record, following = _entry(ask, following)
+        # Deleting just that one record must not make all before it new.
+        if record and not (restarted and _time(record) < _time(last)):
+            news.records.append(record)
+        news.last = record or news.last
+    news.more = len(visited) == PER_RUN
+    return news
+
+
+def sighting(record: bytes, names: Mapping[int, str]) -> Sighting | None:
+    """None for a record that means no trouble: a deassertion, a boot, a vendor's own."""
+    if len(record) != 16 or record[2] != _SYSTEM_EVENT or record[12] & 0x80:
+        return None
+    sensor_type, number, reading_type, offset = record[10], record[11], record[12], record[13] & 0x0F
+    if reading_type == meanings.THRESHOLD:
+        symptom = "critical" if offset in _CRITICAL_CROSSINGS else None
+    else:
+        symptom = meanings.discrete(sensor_type, reading_type).get(offset)
+    code, device = meanings.type_name(sensor_type), names.get(number, f"#{number}")
+    return Sighting("sel", f"the BMC logged {code} {symptom} for {device}", code, device, symptom) if symptom else None
+
+
+def _entry(ask: Ask, record_id: int) -> tuple[bytes, int]:
+    """The record and the next one's id. Raw, because pyipmi stops for good at a record type that it does not know."""
+    answer = ask(STORAGE_NETFN, bytes([_GET_ENTRY, 0, 0, *record_id.to_bytes(2, "little"), 0, 0xFF]))
+    if answer[:1] == bytes([_NOT_PRESENT]):
+        return b"", _LAST
+    return checked(answer, 19, "Get SEL Entry")[3:19], int.from_bytes(answer[1:3], "little")
+
+
+def _time(record: bytes) -> int:
+    return int.from_bytes(record[3:7], "little") if record[2] < 0xE0 else 0  # the highest types have none

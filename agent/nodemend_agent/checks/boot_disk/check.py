@@ -1,0 +1,110 @@
+"""The disk under the root file system: the kernel's errors, a direct read, and the state of the mount."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from nodemend.config import AgentConfig
+from nodemend.policy import Policy
+from nodemend_agent import boot
+from nodemend_agent.checks.base import CannotRun, Result, state
+from nodemend_agent.checks.boot_disk import devices
+from nodemend_agent.checks.boot_disk.episodes import LASTING_SECONDS, Episodes
+from nodemend_agent.checks.kernel_log.check import KernelLog
+from nodemend_agent.checks.ledger import Recording, Sighting
+from nodemend_agent.threads import in_thread
+
+WAIT_SECONDS = 2.0  # for a read, before it counts as hanging; also the pace while errors go on
+_VERDICTS = {"remounted": "read-only", "shutdown": "shut-down"}
+
+
+class BootDisk(Recording):
+    name = "boot-disk"
+
+    def __init__(self, config: AgentConfig, policy: Policy, kernel_log: KernelLog) -> None:
+        super().__init__(policy)
+        self._config = config
+        self._episodes = Episodes()
+        self._announced: dict[str, Sighting] = {}  # file systems that the kernel gave up on, by device
+        self._root: devices.Root | None = None
+        self._survey: asyncio.Future[None] | None = None
+        self._survey_began = 0.0
+        self._read_fails = self._shut_down = False
+        self._wake: Callable[[], None] = lambda: None
+        kernel_log.sighting_listeners.append(self._hear)
+
+    def arm(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+
+    def close(self) -> None:
+        if self._survey:
+            self._survey.cancel()
+
+    def _hear(self, sighting: Sighting, uptime: float | None, age: float) -> None:
+        if self._root and sighting.device not in self._root.names:
+            return
+        now = asyncio.get_running_loop().time()
+        if sighting.kind == "disk-io" and not sighting.symptom:
+            if self._episodes.error(sighting.device, sighting.message, now - age, uptime):
+                self._wake()
+        elif sighting.symptom in _VERDICTS:
+            self._announced[sighting.device] = sighting
+            self._wake()
+
+    async def run(self) -> Result:
+        hanging_for = await self._look()
+        root, now = self._root, asyncio.get_running_loop().time()
+        if root is None:
+            raise CannotRun("the devices under the root file system cannot be read")
+        ongoing = {name: e for name, e in self._episodes.ongoing(now).items() if name in root.names}
+        # The kernel limits its log's rate, so silence there proves nothing, and the read decides. But a read that only
+        # hangs starts no episode: a disk that is merely swamped does that too.
+        if (self._read_fails and not hanging_for) or (hanging_for and ongoing):
+            why = next((episode.message for episode in ongoing.values()), "a direct read failed")
+            for name in {root.device, *ongoing}:
+                self._episodes.error(name, why, now)
+            ongoing = {name: e for name, e in self._episodes.ongoing(now).items() if name in root.names}
+        for name, episode in ongoing.items():
+            if episode.lasted >= LASTING_SECONDS and not root.names[name]:  # not one leg of a mirror that still works
+                self._once("io-errors", root, f"I/O errors for {LASTING_SECONDS:g} s: {episode.message}")
+        if announced := self._announced.get(root.device):
+            self._once(_VERDICTS[announced.symptom], root, announced.message)
+        self._announced.clear()
+        if self._shut_down:
+            self._once("shut-down", root, "the root file system answers with I/O errors")
+
+        suspects = []
+        if root.read_only and not boot.is_young(self._config.host_root, self._config.boot_grace):
+            suspects.append(state("boot-disk", "mounted-read-only", root.device, "the root file system is read-only"))
+        stalled = state("boot-disk", "stalled", root.device, f"a direct read has hung for {LASTING_SECONDS:g} s")
+        return Result(
+            [*self.recorded(), *([stalled] if hanging_for >= LASTING_SECONDS else [])],
+            suspects=suspects,
+            again_in=WAIT_SECONDS if ongoing else None,
+        )
+
+    async def _look(self) -> float:
+        """Says for how long the look has been hanging. No second one starts meanwhile, so threads do not pile up."""
+        loop = asyncio.get_running_loop()
+        if self._survey is None:
+            self._survey, self._survey_began = asyncio.ensure_future(self._take_survey()), loop.time()
+        await asyncio.wait([self._survey], timeout=WAIT_SECONDS)
+        if not self._survey.done():
+            return loop.time() - self._survey_began
+        survey, self._survey = self._survey, None
+        survey.result()
+        return 0.0
+
+    async def _take_survey(self) -> None:
+        host_root = self._config.host_root
+        self._shut_down = await in_thread(lambda: devices.is_shut_down(host_root))
+        # A disk that dies can vanish from sysfs, and one that is shut down hides /proc. We know what it was.
+        with contextlib.suppress(*([CannotRun, OSError] if self._root else [])):
+            self._root = await in_thread(lambda: devices.find(host_root))
+        root = self._root
+        assert root
+        self._read_fails = await in_thread(lambda: devices.read_fails(host_root, root.device))
+
+    def _once(self, code: str, root: devices.Root, message: str) -> None:
+        if not any(finding.code == code for finding in self.recorded()):
+            self.record(Sighting("boot-disk", message, code, root.device))

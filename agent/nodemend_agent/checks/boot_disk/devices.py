@@ -1,0 +1,97 @@
+"""Finds the block devices under the root file system, and reads from them. Every call here may block."""
+
+import dataclasses
+import errno
+import mmap
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from nodemend.text import printable
+from nodemend_agent import mounts
+from nodemend_agent.checks.base import NoSource
+
+_BLOCK_BYTES = 4096
+_REDUNDANT_LEVELS = {"raid1", "raid4", "raid5", "raid6", "raid10"}
+_DEVICE_ERRORS = {errno.EIO, errno.ENXIO, errno.ENODATA, errno.EREMOTEIO, errno.ETIMEDOUT, errno.ENOLINK}
+
+
+@dataclasses.dataclass(frozen=True)
+class Root:
+    device: str  # the one that is mounted, such as dm-0
+    names: dict[str, bool]  # every name that the kernel may log for it, and whether the root can live without that one
+    read_only: bool  # although it is meant to be writable
+
+
+def find(host_root: Path) -> Root:
+    mount = next((mount for mount in reversed(mounts.read(host_root)) if mount.point == "/"), None)
+    if mount is None:
+        raise NoSource(f"{host_root / 'proc/1/mountinfo'} cannot be read, or has no root")
+    # Btrfs has a made-up device number, and only its source says where it is.
+    source = (host_root / printable(mount.source).lstrip("/")).resolve().name
+    candidates = [host_root / "sys/dev/block" / printable(mount.device), host_root / "sys/class/block" / source]
+    folder = next(
+        (path.resolve() for path in candidates[: 1 + mount.source.startswith("/dev/")] if path.exists()), None
+    )
+    if folder is None:
+        raise NoSource(f"the root file system ({mount.type}) is on no block device")
+    names: dict[str, bool] = {}
+    for name, spare in _below(folder, spare=False, depth=0):
+        names[name] = spare and names.get(name, True)
+    frozen = bool({"ro", "emergency_ro"} & set(mount.options)) and mount.type in ("ext3", "ext4", "xfs", "btrfs")
+    return Root(folder.name, names, frozen and _text(folder / "ro") != "1" and not _declared_read_only(host_root))
+
+
+def _below(folder: Path, *, spare: bool, depth: int) -> Iterator[tuple[str, bool]]:
+    yield folder.name, spare
+    if depth > 8:
+        return
+    if (folder / "partition").exists():
+        yield from _below(folder.parent, spare=spare, depth=depth + 1)
+    if re.fullmatch(r"nvme\d+(c\d+)?n\d+", folder.name):
+        # With native multipath, `device` is the subsystem, and the namespace's number is not its controller's.
+        device = (folder / "device").resolve()
+        controllers = [path.name for path in (device, *device.glob("nvme*")) if re.fullmatch(r"nvme\d+", path.name)]
+        paths = [path.name for path in folder.glob("multipath/*")]
+        yield from ((name, spare or len(controllers) > 1) for name in controllers + paths)
+    legs = sorted(folder.glob("slaves/*"))
+    mirrored = _text(folder / "md/level") in _REDUNDANT_LEVELS or _text(folder / "dm/uuid").startswith("mpath-")
+    mirrored = mirrored or any("_rimage_" in _text(leg / "dm/name") for leg in legs)
+    for leg in legs:
+        yield from _below(leg.resolve(), spare=spare or (mirrored and len(legs) > 1), depth=depth + 1)
+
+
+def _declared_read_only(host_root: Path) -> bool:
+    rows = map(str.split, _text(host_root / "etc/fstab").splitlines())
+    return any(len(row) > 3 and row[0][0] != "#" and row[1] == "/" and "ro" in row[3].split(",") for row in rows)
+
+
+def read_fails(host_root: Path, device: str) -> bool:
+    """Whether the disk itself refuses a read. No permission or no device node says nothing about the disk."""
+    try:
+        descriptor = os.open(host_root / "dev" / device, os.O_RDONLY | os.O_DIRECT)  # the cache would always answer
+        try:
+            with mmap.mmap(-1, _BLOCK_BYTES) as aligned:
+                os.readv(descriptor, [aligned])
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return error.errno in _DEVICE_ERRORS
+    return False
+
+
+def is_shut_down(host_root: Path) -> bool:
+    """XFS that has shut down still shows as writable, but refuses even to describe its root."""
+    try:
+        host_root.stat()
+    except OSError as error:
+        return error.errno == errno.EIO
+    return False
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""The GPU family: gpu, nvlink, dcgm and dcgm-diag."""

@@ -1,0 +1,55 @@
+"""One identity for each GPU, whichever of its names a source uses."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from nodemend.v1 import fault_pb2 as pb
+
+PCI = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?"
+_KINDS = {"xid", "gpu-off-bus", "gpu-init", "pcie-aer", "gpu", "nvlink", "dcgm", "dcgm-diag"}
+
+
+class Gpu(msgspec.Struct, frozen=True):
+    address: str
+    index: int
+    uuid: str
+
+    def message(self) -> pb.Gpu:
+        return pb.Gpu(index=self.index, uuid=self.uuid, pci_address=self.address)
+
+
+def address(text: str) -> str:
+    """As sysfs spells it. nvidia-smi has eight digits of domain, in upper case, and an Xid has no function."""
+    domain, rest = text.lower().split(":", 1)
+    return f"{int(domain, 16):04x}:{rest}{'' if '.' in rest else '.0'}"
+
+
+def by_index(index: int) -> tuple[str, pb.Details]:
+    """The device and details of a finding from a source that knows only the index."""
+    return f"gpu{index}", pb.Details(gpu=pb.Gpu(index=index))
+
+
+def identify(findings: Iterable[pb.Finding], gpus: Iterable[Gpu]) -> None:
+    names = {name: gpu for gpu in gpus for name in (gpu.address, f"gpu{gpu.index}")}
+    for finding in findings:
+        if finding.kind in _KINDS and not finding.details.gpu.uuid:
+            name = address(finding.device) if re.fullmatch(PCI, finding.device) else finding.device
+            if name in names:
+                finding.details.gpu.CopyFrom(names[name].message())
+
+
+def on_the_bus(host_root: Path) -> dict[str, str]:
+    """The driver of each NVIDIA GPU on the PCI bus, by address. It is empty for one that has none."""
+    drivers = {}
+    for device in (host_root / "sys/bus/pci/devices").glob("*"):
+        try:
+            if (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text().startswith(
+                "0x03"
+            ):
+                drivers[device.name] = (device / "driver").resolve().name if (device / "driver").is_symlink() else ""
+        except OSError:
+            continue  # it left the bus just now
+    return drivers

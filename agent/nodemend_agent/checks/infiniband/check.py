@@ -1,0 +1,55 @@
+"""InfiniBand and RoCE ports."""
+
+import time
+
+import msgspec
+
+from nodemend.config import AgentConfig
+from nodemend.policy import Policy
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent import boot
+from nodemend_agent.checks.base import NoSource, NotReady, Result
+from nodemend_agent.checks.infiniband import ports
+from nodemend_agent.checks.infiniband.fabric import Best, Fabric
+from nodemend_agent.checks.ledger import Recording
+from nodemend_agent.threads import in_thread
+
+
+class InfiniBand(Recording):
+    name = "infiniband"
+
+    def __init__(self, config: AgentConfig, policy: Policy) -> None:
+        super().__init__(policy)
+        self._config = config
+        self._fabric = Fabric({})
+        self._had_ports = False  # so that accepting the loss of the last card does not make the check fail
+
+    def restore(self, saved: Result, *, same_boot: bool) -> Result:
+        # The baseline outlives the boot, or a card that does not come back from a restart would pass for healthy.
+        self._fabric = Fabric(msgspec.json.decode(saved.cursor or "{}", type=dict[str, Best]))
+        return super().restore(saved, same_boot=same_boot)
+
+    def clear(self, finding: pb.Finding) -> None:
+        super().clear(finding)
+        if finding.ending == pb.ENDING_NEXT_PASS:
+            self._fabric.accept(finding.device)
+
+    async def run(self) -> Result:
+        root, expected = self._config.host_root, self._config.expect.infiniband_ports
+        present = await in_thread(lambda: ports.read(root))
+        self._had_ports = self._had_ports or bool(present or self._fabric.baseline or expected)
+        if not self._had_ports:
+            raise NoSource(f"{root / 'sys/class/infiniband'} has no ports")
+        suspects = self._fabric.states(present, expected)
+        if not boot.is_young(root, self._config.boot_grace):
+            for sighting in self._fabric.events(present, time.monotonic()):
+                self.record(sighting)
+        elif suspects:
+            raise NotReady("the node has just booted, and links may still be training")
+        unrated = {port.name for port in present.values() if not (port.active and port.rate)}
+        return Result(
+            self.recorded(),
+            cursor=msgspec.json.encode(self._fabric.baseline).decode(),
+            suspects=suspects,
+            undecided=lambda finding: finding.code == "rate-lowered" and finding.device in unrated,
+        )

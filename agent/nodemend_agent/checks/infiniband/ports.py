@@ -1,0 +1,59 @@
+"""Reads the ports under /sys/class/infiniband."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from nodemend_agent.checks.base import CannotRun
+
+# The growth between two runs that counts. The other counters are about congestion or the far end.
+GROWTH = {
+    "symbol_error": 10,
+    "port_rcv_errors": 10,
+    "link_error_recovery": 1,
+    "local_link_integrity_errors": 1,
+    "excessive_buffer_overrun_errors": 1,
+}
+_STATES = {"1: DOWN": False, "2: INIT": False, "3: ARMED": False, "4: ACTIVE": True, "5: ACTIVE_DEFER": True}
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    name: str  # such as mlx5_0/1
+    active: bool
+    state: str
+    rate: float | None  # Gb/s
+    counters: dict[str, int]
+
+
+def read(host_root: Path) -> dict[str, Port]:
+    """By PCI address and port number, because a card's name can change from one boot to the next."""
+    ports = {}
+    for folder in sorted((host_root / "sys/class/infiniband").glob("*/ports/*")):
+        card = folder.parents[1]
+        # On a host, virtual functions come and go with pods. In a virtual machine they have no such link, and count.
+        if (card / "device/physfn").exists():
+            continue
+        name, state = f"{card.name}/{folder.name}", _text(folder / "state")
+        if state not in _STATES:
+            raise CannotRun(f"port {name} has the state {state!r}")
+        rate = re.match(r"([0-9]{1,5}(?:\.[0-9]+)?) Gb/sec \(", _text(folder / "rate"))
+        counts = {
+            counter: _text(folder / "counters" / counter) for counter in ("link_downed", *GROWTH) if _STATES[state]
+        }
+        place = (card / "device").resolve().name if (card / "device").is_symlink() else card.name
+        ports[f"{place}/{folder.name}"] = Port(
+            name,
+            _STATES[state],
+            ", ".join(filter(None, (text.partition(": ")[2] for text in (state, _text(folder / "phys_state"))))),
+            float(rate[1]) if rate else None,
+            {counter: int(text) for counter, text in counts.items() if re.fullmatch(r"[0-9]{1,20}", text)},
+        )
+    return ports
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

@@ -1,0 +1,89 @@
+"""Whether kubelet, containerd and slurmd are running, as /proc shows it."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from nodemend.config import AgentConfig
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent import boot
+from nodemend_agent.checks.base import Check, NoSource, NotReady, Result, state
+from nodemend_agent.threads import in_thread
+
+SERVICES = ("kubelet", "containerd", "slurmd")
+
+
+class Process(NamedTuple):
+    name: str
+    pid: int
+    working: bool
+
+
+def parse_stat(text: str) -> Process | None:
+    """A service's process, from /proc/PID/stat."""
+    match = re.match(rf"(\d{{1,9}}) \(({'|'.join(SERVICES)})\) ([A-Za-z]) \d+ [^()]*$", text)
+    return Process(match[2], int(match[1]), match[3] not in "ZXT") if match else None
+
+
+class Services(Check):
+    name = "services"
+
+    def __init__(self, config: AgentConfig) -> None:
+        self._config = config
+        self._steady: set[str] = set()  # ran from one run to the next in this boot, so it is no crash loop
+        self._pids: dict[str, int] = {}
+        self._had_any = False
+
+    def restore(self, saved: Result, *, same_boot: bool) -> Result:
+        self._had_any = True
+        # One that was down stays expected over a boot, or a restart would pass for a repair.
+        down = {finding.device for finding in saved.findings if finding.code == "down"}
+        self._steady = down | (msgspec.json.decode(saved.cursor or "[]", type=set[str]) if same_boot else set())
+        return Result(saved.findings, cursor=self._cursor())
+
+    def clear(self, finding: pb.Finding) -> None:
+        self._steady.discard(finding.device)
+
+    async def run(self) -> Result:
+        root = self._config.host_root
+        pids, enabled = await in_thread(lambda: (_running(root), _enabled(root)))
+        self._steady |= {name for name, pid in pids.items() if self._pids.get(name) == pid}
+        self._pids = pids
+        wanted = self._steady | enabled | pids.keys()
+        if "kubelet" not in wanted:
+            wanted.discard("containerd")  # then no scheduler needs it
+        self._had_any = self._had_any or bool(wanted)
+        if not self._had_any:
+            raise NoSource("neither kubelet nor slurmd runs here")
+        suspects = [
+            state("service", "down", name, f"{name} was running, and is not")
+            if name in self._steady
+            else state("service", "not-started", name, f"{name} is enabled, but has not been seen running in this boot")
+            for name in sorted(wanted - pids.keys())
+        ]
+        if suspects and boot.is_young(root, self._config.boot_grace):
+            raise NotReady(f"the node has just booted, and {suspects[0].device} may still be starting")
+        return Result(cursor=self._cursor(), suspects=suspects)
+
+    def _cursor(self) -> str:
+        return msgspec.json.encode(self._steady, order="sorted").decode()
+
+
+def _running(host_root: Path) -> dict[str, int]:
+    pids: dict[str, int] = {}
+    own = (host_root / "proc").stat().st_uid if (host_root / "proc").exists() else 0
+    for folder in (host_root / "proc").glob("[0-9]*"):
+        try:
+            process = parse_stat((folder / "stat").read_text(errors="replace"))
+            # Any user can name a process kubelet, and then end it.
+            if process and process.working and folder.stat().st_uid == own:
+                pids[process.name] = min(process.pid, pids.get(process.name, process.pid))
+        except OSError:
+            continue  # it ended just now
+    return pids
+
+
+def _enabled(host_root: Path) -> set[str]:
+    return {link.stem for link in (host_root / "etc/systemd/system").glob("*.wants/*.service")} & set(SERVICES)

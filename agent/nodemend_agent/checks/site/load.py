@@ -1,0 +1,40 @@
+"""Makes checks of the site's files and settings."""
+
+from pathlib import Path
+
+from nodemend.config import AgentConfig
+from nodemend.errors import ConfigError
+from nodemend.policy import Policy
+from nodemend.text import printable
+from nodemend_agent.checks.base import Check
+from nodemend_agent.checks.kernel_log.check import KernelLog
+from nodemend_agent.checks.site import npd, plugin
+
+
+def site_checks(config: AgentConfig, policy: Policy, kernel_log: KernelLog) -> list[Check]:
+    checks: list[Check] = list(map(plugin.from_configuration, config.site_checks))
+    for path in config.npd_config:
+        try:
+            checks += _from_file(path, config.host_root, policy, kernel_log)
+        except ValueError as error:
+            raise ConfigError(printable(f"{path}: {error}")) from None
+    # Files may share a source, and rules a reason.
+    names: set[str] = set()
+    for check in checks:
+        plain, number = check.name, 1
+        while check.name in names:
+            number += 1
+            check.name = f"{plain}/{number}"
+        names.add(check.name)
+    return checks
+
+
+def _from_file(path: Path, host_root: Path, policy: Policy, kernel_log: KernelLog) -> list[Check]:
+    monitor = npd.load(path)
+    if monitor.plugin == "custom":
+        return list(plugin.from_monitor(monitor))
+    from nodemend_agent.checks.site import monitors  # RE2 is loaded only for a node that needs it
+
+    if monitor.plugin == "kmsg":
+        return [monitors.Kmsg(monitor, host_root, policy, kernel_log)]
+    return [(monitors.Journald if monitor.plugin == "journald" else monitors.FileLog)(monitor, host_root, policy)]

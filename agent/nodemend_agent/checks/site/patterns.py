@@ -1,0 +1,94 @@
+"""Matches a log monitor's rules the way node-problem-detector does. Pure.
+
+The patterns are a user's, so they run in RE2, which is also the dialect that they were written in: it takes linear
+time on any line.
+"""
+
+import collections
+import re
+from datetime import datetime, timedelta
+from typing import Any
+
+import re2
+
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent.checks.ledger import Sighting
+from nodemend_agent.checks.site import npd
+
+MAX_BUFFER = 1000  # lines
+_LAYOUT = {
+    "January": "%B", "Jan": "%b", "Monday": "%A", "Mon": "%a", "MST": "%Z", "PM": "%p", "2006": "%Y",
+    "Z07:00": "%z", "Z0700": "%z", "-07:00": "%z", "-0700": "%z",
+    "01": "%m", "02": "%d", "_2": "%d", "15": "%H", "03": "%I", "04": "%M", "05": "%S", "06": "%y",
+    "1": "%m", "2": "%d", "3": "%I", "4": "%M", "5": "%S", "%": "%%",
+}  # fmt: skip
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    return options
+
+
+def compile_pattern(pattern: str, key: str) -> Any:
+    try:
+        return re2.compile(pattern, _options())
+    except re2.error as error:
+        raise ValueError(f"{key}: not a valid pattern: {error.args[0].decode(errors='replace')}") from None
+
+
+def last_group(pattern: Any, line: str) -> str | None:
+    match = pattern.search(line)
+    return (match.group(pattern.groups) or "") if match else None
+
+
+def parse_time(text: str, layout: str, now: datetime) -> float | None:
+    """By a Go layout such as `Jan _2 15:04:05`. With no zone it is local time, and with no year the latest one."""
+    form = re.sub(
+        "|".join(map(re.escape, _LAYOUT)), lambda word: _LAYOUT[word[0]], re.sub(r"(?<=05)[.,][09]+", "", layout)
+    )
+    text = re.sub(r"(?<=\d\d:\d\d)[.,]\d+", "", text)
+    years = [""] if "%Y" in form or "%y" in form else [f" {now.year}", f" {now.year - 1}"]
+    for year in years:
+        try:
+            moment = datetime.strptime(text + year, form + (" %Y" if year else "")).timestamp()
+        except (ValueError, OverflowError, re.error):
+            continue
+        if not year or moment <= (now + timedelta(days=1)).timestamp():
+            return moment
+    return None
+
+
+class Patterns:
+    def __init__(self, monitor: npd.Monitor) -> None:
+        if not 0 <= monitor.buffersize <= MAX_BUFFER:
+            raise ValueError(f"bufferSize: must be at most {MAX_BUFFER}")
+        self._monitor = monitor
+        self._buffer: collections.deque[str] = collections.deque(maxlen=monitor.buffersize or 10)
+        # A match has to end where the newest line ends. Like the original, this does not group the pattern first.
+        anchored = [rule.pattern + r"\z" for rule in monitor.rules]
+        self._each = [compile_pattern(pattern, f"rules[{index}].pattern") for index, pattern in enumerate(anchored)]
+        self._any = re2.Set.SearchSet(_options())
+        for pattern in anchored:
+            self._any.Add(pattern)
+        self._any.Compile()
+
+    def match(self, message: str) -> list[Sighting]:
+        self._buffer.append(message)
+        text, sightings = "\n".join(self._buffer), []
+        for index in self._any.Match(text) or ():
+            rule, (start, end) = self._monitor.rules[index], self._each[index].search(text).span()
+            touched = text[text.rfind("\n", 0, start) + 1 : end] + text[end:].partition("\n")[0]
+            permanent = rule.type == "permanent"
+            sightings.append(
+                Sighting(
+                    "plugin",
+                    touched + (f"; {rule.suffix}" if rule.suffix else ""),
+                    rule.reason,
+                    self._monitor.source,
+                    rule.type,
+                    state=permanent,  # the original never ends one; here a new boot or an operator does
+                    details=pb.Details(site=pb.SiteProblem(condition=rule.condition if permanent else "")),
+                )
+            )
+        return sightings

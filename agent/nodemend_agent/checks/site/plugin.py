@@ -1,0 +1,112 @@
+"""Runs one program of the site's as a check."""
+
+import asyncio
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodemend import limits
+from nodemend.config import SiteCheck
+from nodemend.text import printable
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent import tools
+from nodemend_agent.checks.base import CannotRun, Check, Result, state
+from nodemend_agent.checks.site import npd
+from nodemend_agent.checks.site.dialects import DIALECTS
+from nodemend_agent.threads import in_thread
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Plugin(Check):
+    name: str
+    command: Sequence[str]
+    dialect: str
+    reason: str
+    conditions: Sequence[pb.SiteCondition]
+    period: float
+    patience: float
+    deadline: float
+    temporary: bool = False
+    max_bytes: int = limits.TEXT
+    follow_message: bool = False
+    turns: asyncio.Semaphore = dataclasses.field(default_factory=asyncio.Semaphore)
+    _said: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    async def run(self) -> Result:
+        try:
+            async with self.turns:
+                output = await tools.run(self.command, self.patience)
+        except CannotRun as error:
+            raise CannotRun(str(error)) from None  # someone configured it, so a missing program is a failure
+        problem = DIALECTS[self.dialect](output, self.command[0])
+        if problem is None:
+            self._said = {}
+            if self.dialect == "nhc":
+                await in_thread(self._require_nhc_configuration)
+            return Result()
+        symptom = "temporary" if self.temporary else problem.symptom
+        message = problem.message.encode()[: self.max_bytes].decode(errors="ignore") or self.reason
+        # A message that holds a measurement would otherwise rewrite the Node at every run.
+        self._said = {symptom: message if self.follow_message else self._said.get(symptom, message)}
+        site = pb.SiteProblem(condition=self.conditions[0].type if self.conditions and symptom == "permanent" else "")
+        where = self.name.removeprefix("site/").removesuffix(f"/{self.reason}")
+        device = "" if where == self.reason else where
+        return Result(
+            [state("plugin", self.reason, device, self._said[symptom], symptom=symptom, details=pb.Details(site=site))]
+        )
+
+    def _require_nhc_configuration(self) -> None:
+        """Without its file, nhc checks nothing and exits with 0."""
+        options = dict(zip(self.command, self.command[1:], strict=False))
+        settings = dict(word.split("=", 1) for word in self.command[1:] if "=" in word)
+        name = options.get("-n") or settings.get("NAME") or Path(self.command[0]).name
+        folder = options.get("-D") or settings.get("CONFDIR") or "/etc/nhc"
+        file = Path(options.get("-c") or settings.get("CONFFILE") or f"{folder}/{name}.conf")
+        if "-e" not in options and not file.exists():
+            raise CannotRun(f"nhc checked nothing, because {file} does not exist; name its file with -c")
+
+
+def from_configuration(site: SiteCheck) -> Plugin:
+    return Plugin(
+        name=f"site/{site.name}",
+        # Left to itself, nhc drains and resumes the node.
+        command=[*site.command, "MARK_OFFLINE=0"] if site.dialect == "nhc" else site.command,
+        dialect=site.dialect,
+        reason=site.name,
+        conditions=[pb.SiteCondition(type=site.condition)] if site.condition else [],
+        period=site.interval,
+        patience=site.timeout,
+        deadline=site.timeout + 5,
+    )
+
+
+def from_monitor(monitor: npd.Monitor) -> list[Plugin]:
+    """One check for each rule, so that one that cannot run says nothing about the others."""
+    options = monitor.pluginconfig
+    longest = npd.seconds(options.timeout, "pluginConfig.timeout")
+    if options.concurrency < 1 or options.max_output_length < 0 or longest <= 0:
+        raise ValueError("pluginConfig: concurrency, timeout and max_output_length must be positive")
+    turns, plugins = asyncio.Semaphore(options.concurrency), []
+    for index, rule in enumerate(monitor.rules):
+        patience = npd.seconds(rule.timeout, f"rules[{index}].timeout") or longest
+        period = npd.seconds(rule.invoke_interval or options.invoke_interval, f"rules[{index}].invoke_interval")
+        if patience > longest:
+            raise ValueError(f"rules[{index}].timeout: longer than pluginConfig.timeout")
+        if period < 0.1:
+            raise ValueError(f"rules[{index}].invoke_interval: must be at least 100ms")
+        plugin = Plugin(
+            name=printable(f"site/{monitor.source}/{rule.reason}", 200),
+            command=[rule.path, *rule.args],
+            dialect="npd",
+            reason=rule.reason,
+            conditions=monitor.declared([rule]),
+            period=period,
+            patience=patience,
+            deadline=longest * (1 + len(monitor.rules) // options.concurrency) + 5,  # it may have to wait for its turn
+            temporary=rule.type == "temporary",
+            max_bytes=options.max_output_length,
+            follow_message=options.follow_message,
+            turns=turns,
+        )
+        plugins.append(plugin)
+    return plugins

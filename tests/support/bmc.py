@@ -1,0 +1,154 @@
+"""IPMI messages, a real ipmi_sim, and a responder for the vendor command that ipmi_sim cannot answer."""
+
+import socket
+import struct
+import threading
+
+from tests.support.processes import Process, eventually, free_port, lab_program
+
+PASSWORD = "s3cret-word"
+
+
+def alarm(code, device_type=0x01, device_id=0, severity=2):
+    return struct.pack("<I4xBBB4x", code, severity, device_type, device_id)
+
+
+def page(total, *alarms):
+    return b"\0\xdb\x07\0" + struct.pack("<HBx", total, len(alarms)) + b"".join(alarms)
+
+
+def sel_record(number, *, kind=0x02, time=1000, reading_type=0x6F):
+    """An uncorrectable memory error on sensor 9."""
+    return struct.pack("<HBIHBBBBBBB", number, kind, time, 0x20, 4, 0x0C, 9, reading_type, 1, 0xFF, 0xFF)
+
+
+class Sel:
+    def __init__(self, *records):
+        self.records = list(records)
+
+    def ask(self, netfn, request):
+        if request[0] == 0x40:
+            return bytes(15)
+        ids = [int.from_bytes(record[:2], "little") for record in self.records]
+        wanted = int.from_bytes(request[3:5], "little")
+        index = ({0: 0, 0xFFFF: len(ids) - 1} | {number: at for at, number in enumerate(ids)}).get(wanted)
+        if index is None or not ids:
+            return b"\xcb"
+        return b"\0" + [*ids, 0xFFFF][index + 1].to_bytes(2, "little") + self.records[index]
+
+
+def _sensor_record(kind, number, sensor_type, reading_type, middle, name):
+    body = (
+        bytes([0x20, 0, number, 7, 1, 0x67, 0x40, sensor_type, reading_type, *bytes(middle), 0xC0 + len(name)]) + name
+    )
+    return "main_sdr_add 0x20 " + " ".join(map(str, bytes([0, 0, 0x51, kind, len(body)]) + body))
+
+
+class Simulator:
+    """Sensor 17 is the temperature "Exhaust", critical from 75. Sensor 34 is the power supply "PS2"."""
+
+    MEMORY_ERROR = "sel_add 0x20 2 0 0 0 0 0x20 0 4 0x0c 51 0x6f 1 0xff 0xff"
+
+    def __init__(self, folder):
+        program = lab_program("ipmi_sim")
+        self.port, console = free_port(socket.SOCK_DGRAM), free_port()
+        (folder / "state").mkdir(parents=True)
+        settings = [
+            'name "bmc"',
+            "set_working_mc 0x20",
+            "startlan 1",
+            f"addr 127.0.0.1 {self.port}",
+            "priv_limit admin",
+            "allowed_auths_admin md5",
+            f"guid {'0123456789abcdef' * 2}",
+            "endlan",
+            f"console 127.0.0.1 {console}",
+            f'user 2 true "watcher" "{PASSWORD}" admin 4 md5',
+        ]
+        bits = " ".join(["000000000001011"] * 4)
+        commands = [
+            "mc_setbmc 0x20",
+            "mc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02",
+            "sel_enable 0x20 100 0x0a",
+            "sensor_add 0x20 0 17 0x01 0x01",
+            "sensor_set_threshold 0x20 0 17 settable 111000 85 75 65 0 0 0",
+            "sensor_set_value 0x20 0 17 30 0",
+            f"sensor_set_event_support 0x20 0 17 enable scanning per-state {' '.join(['000101010000000'] * 4)}",
+            _sensor_record(1, 17, 0x01, 0x01, 33, b"Exhaust"),
+            "sensor_add 0x20 0 34 0x08 0x6f",
+            "sensor_set_bit 0x20 0 34 0 1 0",
+            f"sensor_set_event_support 0x20 0 34 enable scanning per-state {bits}",
+            _sensor_record(2, 34, 0x08, 0x6F, 17, b"PS2"),
+            self.MEMORY_ERROR,  # from long ago
+            "mc_enable 0x20",
+        ]
+        (folder / "lan.conf").write_text("\n".join(settings) + "\n")
+        (folder / "bmc.emu").write_text("\n".join(commands) + "\n")
+        self.process = Process(
+            [program, "-c", "lan.conf", "-f", "bmc.emu", "-s", "state", "-n"], folder / "log", cwd=folder
+        )
+        # One connection for good, because the simulator dies when a console hangs up before its greeting.
+        self._console = socket.socket()
+        eventually(lambda: self._console.connect_ex(("127.0.0.1", console)) == 0)
+        self._console.settimeout(30)
+        self._prompt()
+
+    def close(self):
+        self.process.stop()
+        self._console.close()
+
+    def url(self, scheme="rmcpplus"):
+        return f"{scheme}://watcher@127.0.0.1:{self.port}"
+
+    def tell(self, command):
+        self._console.sendall(command.encode() + b"\n")
+        self._prompt()
+
+    def _prompt(self):
+        reply = b""
+        while not reply.endswith(b"> "):
+            reply += self._console.recv(4096) or b"** closed > "
+        assert b"**" not in reply, reply
+
+
+class Responder:
+    """IPMI 1.5 over UDP with no authentication. It proves the transport and the parsing, not Huawei's format."""
+
+    def __init__(self, maker=2011):
+        self.alarm_answer, self.asked, self.sessions = page(0), [], 0
+        self._answers = {
+            0x01: bytes(7) + maker.to_bytes(3, "little") + bytes(2),
+            0x38: bytes([0, 1, 0x01, 0x07, 0, 0, 0, 0, 0]),
+            0x39: bytes([0, 1, 0, 0, 0]) + bytes(16),
+            0x3A: bytes([0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 4]),
+            0x3B: bytes([0, 4]),
+            0x3C: bytes([0]),
+        }
+        self._socket = socket.socket(type=socket.SOCK_DGRAM)
+        self._socket.bind(("127.0.0.1", 0))
+        self.url = f"rmcp://127.0.0.1:{self._socket.getsockname()[1]}"
+        self._thread = threading.Thread(target=self._serve)
+        self._thread.start()
+
+    def close(self):
+        self._socket.sendto(b"", self._socket.getsockname())
+        self._thread.join()
+        self._socket.close()
+
+    def _serve(self):
+        while True:
+            packet, sender = self._socket.recvfrom(1024)
+            if not packet:
+                return
+            pong = packet[:8] + bytes([0x40, packet[9], 0, 16, 0, 0, 0x11, 0xBE, 0, 0, 0, 0, 0x81]) + bytes(7)
+            self._socket.sendto(pong if packet[3] == 6 else self._reply(packet), sender)
+
+    def _reply(self, packet):
+        target, netfn_lun, _, source, sequence, command = packet[14:20]
+        netfn = netfn_lun >> 2
+        self.asked.append((netfn, command))
+        self.sessions += {(6, 0x3A): 1, (6, 0x3C): -1}.get((netfn, command), 0)
+        data = {6: self._answers, 0x30: {0x94: self.alarm_answer}}.get(netfn, {}).get(command, b"\xc1")
+        head, body = bytes([source, netfn + 1 << 2]), bytes([target, sequence, command]) + data
+        message = head + bytes([-sum(head) % 256]) + body + bytes([-sum(body) % 256])
+        return packet[:13] + bytes([len(message)]) + message

@@ -1,0 +1,39 @@
+"""One check in its real slot, run step by step."""
+
+from nodemend.policy import Policy
+from nodemend.text import word
+from nodemend.v1.fault_pb2 import Clearance
+from nodemend_agent.slot import Slot
+
+
+class Probe:
+    def __init__(self, check):
+        self.check = check
+        self.slot = Slot(check, lambda: None)
+
+    async def run(self, times=1):
+        """The faults after that many runs, each as its id, level and remedy."""
+        for _ in range(times):
+            await self.slot.run_once(alone=False)
+        assert "internal error" not in self.status
+        return self.faults
+
+    @property
+    def faults(self):
+        judged = Policy().judge_all(self.slot.result.findings)
+        return [f"{fault.id} {word(fault, 'level')} {word(fault, 'remedy')}".removesuffix(" none") for fault in judged]
+
+    @property
+    def status(self):
+        status = self.slot.status()
+        return f"{word(status, 'state')}: {status.message}".removesuffix(": ")
+
+    def restarted(self, check, *, same_boot=True):
+        """The same check in a new agent."""
+        probe = Probe(check)
+        probe.slot.restore(self.slot.result, same_boot=same_boot)
+        return probe
+
+    def clear(self):
+        for finding in self.slot.result.findings:
+            self.slot.clear(Clearance(id=finding.id, last_seen=finding.last_seen))
