@@ -1,22 +1,40 @@
 """Puts one node's agent together."""
 
 import asyncio
+import logging
 
 from nodemend.config import AgentConfig
 from nodemend.policy import Policy
 from nodemend_agent import identity, stream
 from nodemend_agent.checks.catalogue import all_checks
-from nodemend_agent.memory import Memory
+from nodemend_agent.memory import PATIENCE_SECONDS, Memory
 from nodemend_agent.runner import Runner
+
+log = logging.getLogger(__name__)
 
 
 async def run(config: AgentConfig) -> None:
     """Until cancelled."""
     hello = identity.introduce(config)
-    runner = Runner(all_checks(config, Policy(), follow=True), config.checks.disabled)
+
+    def new_runner() -> Runner:
+        return Runner(all_checks(config, Policy(), follow=True), config.checks.disabled)
+
+    async def work(runner: Runner) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(runner.run())
+            await stream.stay_connected(config.aggregator, hello, runner)
+
+    runner = new_runner()
     memory = Memory(config.state_dir, hello.node, hello.boot_id, runner)
-    await memory.restore()
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(runner.run())
+        loading = tasks.create_task(memory.load())
+        await asyncio.wait([loading], timeout=PATIENCE_SECONDS)
+        if not loading.done():
+            log.warning("reading the state in %s hangs; reporting goes on without it for now", config.state_dir)
+            stand_in = tasks.create_task(work(new_runner()))
+            await loading
+            stand_in.cancel()
+        memory.restore()
         tasks.create_task(memory.keep_saving())
-        tasks.create_task(stream.stay_connected(config.aggregator, hello, runner))
+        await work(runner)

@@ -31,6 +31,7 @@ class Source:
         self._disarm: Callable[[], object] = lambda: None
         self.offset, self.checksum = offset, checksum
         self.ended = False
+        self.rewound = False  # for the reader to reset
         if self.is_file:
             self._rewind_if_rewritten()
 
@@ -96,6 +97,7 @@ class Source:
         # The size alone would miss a file that was emptied and has already grown past the offset.
         if self._tail_checksum() != self.checksum:
             self.offset = self.checksum = 0
+            self.rewound = True
 
     def _tail_checksum(self) -> int:
         length = min(self.offset, _TAIL_BYTES)

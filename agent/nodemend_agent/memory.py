@@ -21,7 +21,7 @@ from nodemend_agent.threads import in_thread
 
 log = logging.getLogger(__name__)
 LAZY_SECONDS = 5.0  # how long a count or a cursor may wait; they are saved together, so neither runs ahead
-PATIENCE_SECONDS = 2.0  # with the disk, at the start and at the end
+PATIENCE_SECONDS = 2.0  # with the disk, when the agent starts and stops
 _OUTLIVE_A_BOOT = (pb.ENDING_NEXT_PASS, pb.ENDING_OPERATOR)
 
 
@@ -43,23 +43,26 @@ class Memory:
         self._runner = runner
         self._written = b""
         self._failing = False
-        self._usable = True
+        self._saved: _Saved | None = None
         self._writing = threading.Lock()  # the last save may start while a cancelled one is still at it
 
-    async def restore(self) -> None:
+    async def load(self) -> None:
+        """Never returns if the disk hangs."""
+        self._saved = await in_thread(self._read)
+
+    def _read(self) -> _Saved | None:
         try:
-            data = await asyncio.wait_for(in_thread(self._path.read_bytes), PATIENCE_SECONDS)
-            self._apply(msgspec.json.decode(data, type=_Saved))
+            saved = msgspec.json.decode(self._path.read_bytes(), type=_Saved)
+            for check in saved.checks.values():
+                list(map(pb.Finding.FromString, check.findings))
         except (FileNotFoundError, NotADirectoryError):
-            pass
-        except TimeoutError:
-            self._usable = False  # what is in the file may be good, and is not to be overwritten
-            log.warning("reading %s hangs; reporting goes on without it", self._path)
+            return None
         except (OSError, msgspec.DecodeError, DecodeError) as error:
             with contextlib.suppress(OSError):
-                aside = in_thread(lambda: self._path.replace(self._path.with_suffix(".unreadable")))
-                await asyncio.wait_for(aside, PATIENCE_SECONDS)
+                self._path.replace(self._path.with_suffix(".unreadable"))
             log.warning("cannot use %s (%s); it is set aside and the kernel log is read anew", self._path, error)
+            return None
+        return saved
 
     async def keep_saving(self) -> None:
         with self._runner.listening() as news:
@@ -79,12 +82,21 @@ class Memory:
     def _ids(self) -> set[object]:
         return {(finding.id, finding.symptom) for finding in self._runner.findings()}
 
-    def _apply(self, saved: _Saved) -> None:
+    def restore(self) -> None:
+        """Hands what was loaded to the checks, before their first run."""
+        saved, self._saved = self._saved, None
+        if saved is None:
+            return
         same_boot = saved.boot_id == self._boot_id
         for name in saved.checks.keys() & self._runner.slots.keys():
             findings = map(pb.Finding.FromString, saved.checks[name].findings)
             standing = [finding for finding in findings if same_boot or finding.ending in _OUTLIVE_A_BOOT]
-            self._runner.slots[name].restore(Result(standing, cursor=saved.checks[name].cursor), same_boot=same_boot)
+            slot = self._runner.slots[name]
+            try:
+                slot.restore(Result(standing, cursor=saved.checks[name].cursor), same_boot=same_boot)
+            except msgspec.DecodeError as error:
+                log.warning("check %s starts without its saved position: %s", name, error)
+                slot.restore(Result(standing), same_boot=same_boot)
 
     async def _save(self) -> None:
         checks = {
@@ -93,7 +105,7 @@ class Memory:
             if slot.has_run
         }
         data = msgspec.json.encode(_Saved(1, self._boot_id, checks))
-        if data == self._written or not self._usable:
+        if data == self._written:
             return
         try:
             await in_thread(lambda: self._write(data))

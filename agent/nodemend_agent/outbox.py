@@ -62,4 +62,4 @@ def _troubles(checks: Sequence[pb.CheckStatus], findings: Sequence[pb.Finding]) 
 
 def _gist(findings: Sequence[pb.Finding]) -> set[object]:
     """Without `last_seen`, which moves at each run for a state such as a full disk."""
-    return {(finding.id, finding.count, finding.message, finding.details.gpu.uuid) for finding in findings}
+    return {(finding.id, finding.count, finding.message, finding.details.gpu.pci_address) for finding in findings}

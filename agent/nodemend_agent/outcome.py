@@ -1,19 +1,15 @@
 """Turns what one run saw into what the check now reports. Pure."""
 
 import dataclasses
-from collections.abc import Collection
 
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent.checks.base import Result
 
 
-def settle(
-    check: str, run: Result, before: Result, now: int, *, unconfirmed: bool = False, old_boot: Collection[str] = ()
-) -> Result:
+def settle(check: str, run: Result, before: Result, now: int, *, unconfirmed: bool = False) -> Result:
     """`before` is the previous outcome, and `now` is in nanoseconds.
 
-    With `unconfirmed`, suspects count at once, because there will be no second run. A finding whose id is in
-    `old_boot` was last seen before this boot, and does not stand merely because the run cannot tell.
+    With `unconfirmed`, suspects count at once, because there will be no second run.
     """
     earlier = {finding.id: finding for finding in before.findings}
     suspected = earlier.keys() | {finding.id for finding in before.suspects}
@@ -25,7 +21,7 @@ def settle(
             finding.last_seen.FromNanoseconds(now)
             finding.first_seen.CopyFrom(earlier[finding.id].first_seen if finding.id in earlier else finding.last_seen)
     for key, finding in earlier.items():
-        if finding.ending == pb.ENDING_NEXT_PASS and (run.problem or (key not in old_boot and run.undecided(finding))):
+        if finding.ending == pb.ENDING_NEXT_PASS and (run.problem or run.undecided(finding)):
             found.setdefault(key, finding)
     waiting = [finding for finding in run.suspects if finding.id not in found]
     return dataclasses.replace(run, findings=list(found.values()), suspects=waiting)

@@ -29,7 +29,6 @@ class Slot:
         self._period = check.period
         self._state = pb.CHECK_STATE_ON_REQUEST if check.on_request else pb.CHECK_STATE_PENDING
         self._message = ""
-        self._old_boot: set[str] = set()
         self._on_change = on_change
         self._due = math.inf
         self._started = False
@@ -50,7 +49,6 @@ class Slot:
 
     def restore(self, saved: Result, *, same_boot: bool) -> None:
         self.result, self.has_run = self.check.restore(saved, same_boot=same_boot), True
-        self._old_boot = set() if same_boot else {finding.id for finding in self.result.findings}
 
     def configure(self, period: float, *, enabled: bool) -> None:
         if (period, enabled) == (self._period, self.enabled):
@@ -66,6 +64,8 @@ class Slot:
         self._on_change()
 
     def run_now(self) -> None:
+        if self.result.suspects and self._state != pb.CHECK_STATE_FAILING:
+            return  # a run is due soon anyway, and one right now would confirm what is only a reset in progress
         self._due = min(self._due, asyncio.get_running_loop().time())
         self._again_in = 0
         self._wake.set()
@@ -125,9 +125,7 @@ class Slot:
             run.cancel()
 
     def _record(self, run: Result, alone: bool) -> None:
-        result = settle(self.check.name, run, self.result, time.time_ns(), unconfirmed=alone, old_boot=self._old_boot)
-        if not run.problem:
-            self._old_boot.clear()
+        result = settle(self.check.name, run, self.result, time.time_ns(), unconfirmed=alone)
         if result != self.result:
             self._on_change()
         self.result, self.has_run = result, True

@@ -11,6 +11,7 @@ from nodemend_agent.checks.bmc import ibmc, sel, sensors
 from tests.support.bmc import Sel, alarm, page, sel_record
 from tests.support.reference import vectors
 
+DATED = 1_900_000_000
 TEMPERATURE = sensors.Sensor("Inlet", 0, 1, 0x01, 0x01)
 SUPPLY = sensors.Sensor("PS1", 0, 2, 0x08, 0x6F)
 
@@ -75,7 +76,9 @@ def test_an_answer_with_alarms_missing_cannot_end_any(answer):
         (TEMPERATURE, "00 5f 80 d8", None),
         (TEMPERATURE, "00 5f e0", None),
         (TEMPERATURE, "c3", None),
-        (TEMPERATURE, "cb", []),
+        (TEMPERATURE, "cb", None),
+        (SUPPLY, "00 ff c0 ff ff", None),
+        (SUPPLY._replace(mask=0b1), "00 00 c0 03", []),
         (SUPPLY, "00 00 c0 01 80", []),
         (SUPPLY, "00 00 c0 03", ["failed"]),
         (SUPPLY, "00 00 c0 0b 80", ["input-lost"]),
@@ -97,31 +100,44 @@ def test_the_log_is_read_from_where_it_was_left_and_past_records_of_unknown_type
     first = sel.read(log.ask, None)
     assert first.records == []
     log.records += [sel_record(3, kind=0x03), sel_record(7)]
-    second = sel.read(log.ask, first.last)
+    second = sel.read(log.ask, first.cursor)
     assert [bool(sel.sighting(record, {})) for record in second.records] == [False, True]
-    assert sel.read(log.ask, second.last).records == []
+    assert sel.read(log.ask, second.cursor).records == []
 
 
 def test_a_cleared_log_is_read_from_its_start_even_when_it_reuses_ids():
     log = Sel(sel_record(1, time=100), sel_record(2, time=200))
-    last = sel.read(log.ask, None).last
+    last = sel.read(log.ask, None).cursor
     log.records = [sel_record(number, time=300) for number in (1, 2, 3)]
     assert len(sel.read(log.ask, last).records) == 3
 
 
-def test_deleting_the_last_record_does_not_make_the_old_ones_new():
-    log = Sel(sel_record(1, time=100), sel_record(2, time=200))
-    last = sel.read(log.ask, None).last
+@pytest.mark.parametrize("last_time", [DATED + 5, 17], ids=["dated", "from before the clock was set"])
+def test_deleting_the_last_record_does_not_make_the_old_ones_new(last_time):
+    log = Sel(*(sel_record(number, time=DATED + 5) for number in range(1, 301)), sel_record(301, time=last_time))
+    cursor = sel.read(log.ask, None).cursor
     log.records.pop()
-    assert sel.read(log.ask, last).records == []
+    first = sel.read(log.ask, cursor)
+    second = sel.read(log.ask, first.cursor)
+    assert (first.records + second.records, first.undated + second.undated) == ([], log.records)
+    log.records.append(sel_record(302, time=3))
+    assert sel.read(log.ask, second.cursor).records == log.records[-1:]
+
+
+def test_a_bmc_that_is_restarting_does_not_make_the_old_records_new():
+    log = Sel(sel_record(1))
+    for cursor in (None, sel.read(log.ask, None).cursor):
+        assert sel.read(log.ask, sel.read(lambda *_: b"\xc1", cursor).cursor).records == []
+    with pytest.raises(CannotRun):
+        sel.read(lambda netfn, request: log.ask(netfn, request) if request[0] == 0x40 else b"\xcb", None)
 
 
 def test_a_long_log_is_read_in_pieces_from_an_empty_start():
     log = Sel()
-    last = sel.read(log.ask, None).last
+    last = sel.read(log.ask, None).cursor
     log.records = [sel_record(number) for number in range(1, 251)]
     first = sel.read(log.ask, last)
-    second = sel.read(log.ask, first.last)
+    second = sel.read(log.ask, first.cursor)
     assert (first.more, second.more, first.records + second.records) == (True, False, log.records)
 
 

@@ -48,6 +48,7 @@ class Disk:
 
     async def call(self, function):
         result = function()
+        await asyncio.sleep(2.5 if result == "slow" else 0)
         while result == "hang" and self.reads == "hang":  # noqa: ASYNC110
             await asyncio.sleep(1)
         return self.reads == "fail" if isinstance(result, str) else result
@@ -116,6 +117,20 @@ async def test_a_disk_that_is_only_swamped_is_a_notice(disk):
 
 
 @virtual_time
+async def test_one_error_on_a_slow_disk_is_a_blip(disk):
+    await disk.after(0)
+    disk.reads = "slow"
+    await disk.after(0, error("sda"))
+    assert await disk.after(120) == []
+
+
+@virtual_time
+async def test_an_earlier_boots_lines_in_a_file_do_not_count(disk, machine):
+    machine.print(*(f"[{second}.0] {error('sda')}" for second in range(1000, 1041, 5)))
+    assert await disk.after(0, "EXT4-fs (sda2): Remounting filesystem read-only", "[0.0] Linux version 6.8.0") == []
+
+
+@virtual_time
 async def test_one_leg_of_a_mirror_does_not_count_while_the_mirror_works(disk, machine):
     mirror(machine)
     assert await disk.after(90, error("sdb")) == []
@@ -174,13 +189,17 @@ def test_lvm_on_md_on_nvme_partitions(machine):
     machine.symlink("sys/devices/nvme-subsys0/nvme3", "sys/devices/pci/nvme3")
     machine.symlink("sys/devices/nvme0n1/multipath/nvme0c3n1", "sys/devices/pci/nvme3/nvme0c3n1")
     names = ["dm-0", "md0", "nvme0n1p2", "nvme0n1", "nvme3", "nvme0c3n1"]
-    assert devices.find(machine.root) == devices.Root("dm-0", dict.fromkeys(names, False), read_only=False)
+    root = devices.find(machine.root)
+    assert (root.device, root.names) == ("dm-0", dict.fromkeys(names, False))
 
 
 def test_btrfs_is_found_by_its_source_and_a_diskless_root_is_no_source(machine):
     machine.symlink("sys/class/block/vda3", partition(machine, "vda", "vda3"))
     machine.write("proc/1/mountinfo", "1 0 0:31 /@ / rw - btrfs /dev/vda3 rw\n")
-    assert list(devices.find(machine.root).names) == ["vda3", "vda"]
+    assert devices.find(machine.root).names == {"vda3": False, "vda": False}
+    machine.symlink("sys/fs/btrfs/f00d/devices/vda3", "sys/devices/vda/vda3")
+    machine.write("sys/fs/btrfs/f00d/allocation/data/raid1/used_bytes", "1")
+    assert devices.find(machine.root).names == {"vda3": True, "vda": True}
     machine.write("proc/1/mountinfo", "1 0 0:31 / / rw - nfs4 filer:/images/vda3 rw\n")
     with pytest.raises(NoSource, match="nfs4"):
         devices.find(machine.root)
@@ -193,7 +212,7 @@ def test_this_machines_own_root_is_found_and_read():
         pytest.skip(str(reason))
     number = Path("/sys/class/block", root.device, "dev").read_text().strip()
     assert any(number == m.device or m.type == "btrfs" for m in mounts.read(Path("/")) if m.point == "/")
-    assert not devices.read_fails(Path("/"), root.device)
+    assert not devices.read_fails(Path("/"), root)
 
 
 @pytest.mark.parametrize(("code", "fails"), [(errno.EIO, True), (errno.EACCES, False), (errno.ENOENT, False)])
@@ -202,8 +221,12 @@ def test_only_the_disks_own_refusal_is_a_failed_read(machine, monkeypatch, code,
         assert flags & os.O_DIRECT
         raise OSError(code, os.strerror(code))
 
+    machine.root_on("sda")
+    root = devices.find(machine.root)
     monkeypatch.setattr(os, "open", refuse)
-    assert devices.read_fails(machine.root, "sda") == fails
+    assert devices.read_fails(machine.root, root) == fails
+    root.folder.rmdir()
+    assert devices.read_fails(machine.root, root)
 
 
 async def test_a_read_that_really_blocks_holds_one_thread_and_not_the_check(machine, monkeypatch):

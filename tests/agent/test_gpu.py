@@ -94,6 +94,9 @@ async def test_processes_are_counted_for_each_gpu(gpu, smi):
         (0, True, 0),
         (1, True, 2),
     ]
+    smi("--query-compute-apps=*", "Unable to determine the device handle for GPU 0000:4C:00.0: Unknown Error", 255)
+    await gpu.run()
+    assert not any(reading.gpu.HasField("processes") for reading in gpu.slot.result.readings)
 
 
 async def test_an_old_driver_is_asked_again_without_the_field_it_lacks(gpu, smi):
@@ -117,6 +120,8 @@ async def test_a_gpu_that_goes_missing_is_confirmed_and_remembered_over_a_boot_u
 
 async def test_gpus_that_moved_or_went_to_a_virtual_machine_are_not_missing(gpu, smi, machine):
     await gpu.run()
+    smi(QUERY, row(0, bus="00000001:00:00.0"))
+    await gpu.run()
     smi(QUERY, row(0, bus="00000001:00:00.0") + row(1, bus="00000002:00:00.0"))
     assert await gpu.run(2) == []
     smi(QUERY, row(0, bus="00000001:00:00.0"))
@@ -138,6 +143,8 @@ async def test_a_driver_that_is_not_loaded_matters_only_with_gpus_and_after_the_
     assert (await gpu.run(2), gpu.status.partition(":")[0]) == ([], "pending")
     machine.uptime(400)
     assert await gpu.run(2) == ["gpu:driver-not-loaded degraded"]
+    on_the_bus(machine, "0000:4c:00.0", "vfio-pci")
+    assert (await gpu.run(), gpu.status) == ([], "ok")
     smi(QUERY, row(0))
     assert (await gpu.run(), gpu.status) == ([], "ok")
 
@@ -199,11 +206,30 @@ async def test_links_that_train_after_a_boot_are_no_fault_but_links_that_stay_do
     assert await nvlink.run() == []
 
 
-async def test_a_card_is_judged_only_against_its_own_past(nvlink, smi):
+async def test_a_card_is_judged_only_against_its_own_past(nvlink, smi, machine):
     smi(LINKS, gpus.links("UUD", "UUD", None, model="NVIDIA H100 PCIe"))
     assert await nvlink.run(2) == []
     smi(LINKS, gpus.links("UDD", "UUD", None, model="NVIDIA H100 PCIe"))
     assert await nvlink.run(2) == ["nvlink:down:gpu0 degraded restart"]
+    nvlink = nvlink.restarted(NvLink(machine.config(), Policy()), same_boot=False)
+    assert len(await nvlink.run()) == 1
+    nvlink.clear()
+    assert await nvlink.run(2) == []
+
+
+async def test_half_of_a_mesh_is_no_fault_and_new_output_is_a_failure(nvlink, smi):
+    smi(LINKS, "a format from the future")
+    assert (await nvlink.run(), nvlink.status.partition(":")[0]) == ([], "failing")
+    smi(LINKS, gpus.links("UUUUDD", "UUUUUD", model="Tesla V100-SXM2-16GB"))
+    assert await nvlink.run(2) == []
+
+
+async def test_a_gpu_that_the_diagnostic_skipped_keeps_its_fault(tools):
+    probe, faults = Probe(DcgmDiag()), []
+    for second in ({"status": "Fail", "warnings": "bad"}, {"status": "Skip"}, {"status": "Pass"}):
+        tools.answer("dcgmi", DIAG, gpus.diagnostic({"entity_id": 0, "status": "Pass"}, {"entity_id": 1} | second))
+        faults.append(len(await probe.run()))
+    assert faults == [1, 1, 0]
 
 
 async def test_mig_turns_links_off_and_that_is_no_fault(nvlink, smi):

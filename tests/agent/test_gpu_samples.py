@@ -58,7 +58,7 @@ VERDICTS = [
         [f"dcgm:memory:failure:gpu1 {RESET}", f"dcgm:nvlink:failure:gpu3 {RESET}", "dcgm:power:warning:gpu0 notice"],
     ),
     ("dcgm-health-no-watches.txt", HEALTH, 253, "pending", []),
-    ("dcgm-no-hostengine.txt", HEALTH, 235, "failing", []),
+    ("dcgm-no-hostengine.txt", HEALTH, 235, "unsupported", []),
     ("dcgm3-diag-pass.json", DIAG, 0, "ok", []),
     ("dcgm3-diag-fail.json", DIAG, 205, "ok", ["dcgm-diag:80:isolate:gpu1 degraded replace"]),
     ("dcgm4-diag-pass.json", DIAG, 0, "ok", []),

@@ -86,9 +86,33 @@ async def test_after_a_boot_links_may_train_and_cards_may_be_renamed_but_all_mus
 
 async def test_a_virtual_machine_whose_cards_moved_has_lost_none(probe, port, machine):
     remove(machine, "mlx5_0", "mlx5_1")
+    probe = probe.restarted(InfiniBand(machine.config(), Policy()), same_boot=False)
     port("mlx5_7")
+    port("mlx5_9", rate="25 Gb/sec (1X EDR)")
+    assert await probe.run(2) == ["infiniband:card-vanished:mlx5_1/1 degraded restart"]
     port("mlx5_8")
+    assert await probe.run() == []
+
+
+async def test_ports_that_are_bonded_during_the_boot_have_not_vanished(port, machine):
+    probe = Probe(InfiniBand(machine.config(), Policy()))
+    port("mlx5_0")
+    port("mlx5_1")
+    machine.uptime(20)
+    await probe.run()
+    remove(machine, "mlx5_1")
+    machine.uptime(900)
     assert await probe.run(2) == []
+
+
+@pytest.mark.parametrize(
+    ("driver", "shared", "faults"), [("vfio-pci", "Y", 0), ("mlx5_core", "N", 0), ("mlx5_core", "Y", 1)]
+)
+async def test_a_card_that_was_handed_on_has_not_vanished(probe, machine, driver, shared, faults):
+    remove(machine, "mlx5_1")
+    machine.symlink("sys/bus/pci/devices/0000:10:00.0/driver", f"sys/bus/pci/drivers/{driver}")
+    machine.write("sys/module/ib_core/parameters/netns_mode", f"{shared}\n")
+    assert len(await probe.run(2)) == faults
 
 
 async def test_virtual_functions_that_pods_take_are_not_cards(probe, port, machine):

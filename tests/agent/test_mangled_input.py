@@ -76,7 +76,10 @@ TEXT_PARSERS = {
         gpus.health("Warning", Power="Warning"),
         lambda text: serious(Policy().judge_all(dcgm.parse_health(text))),
     ),
-    "diagnostic": (gpus.diagnostic({"entity_id": 0, "status": "Pass"}), lambda text: dcgm.parse_diagnostic(text, 0)),
+    "diagnostic": (
+        gpus.diagnostic({"entity_id": 0, "status": "Pass"}),
+        lambda text: dcgm.parse_diagnostic(text, 0).findings,
+    ),
     "dpc": (
         "[instidx=1]\nDPC_INTERNAL_ERROR: 0\nDPC_PROCESS_ERROR: 0\n" * 2,
         lambda text: [i for i in dpc.parse(text).values() if any(i)],
@@ -115,6 +118,7 @@ def test_damaged_infiniband_files_invent_no_fault(state, rate, count):
             for name, text in zip(("state", "rate", "counters/link_downed"), files, strict=True):
                 machine.write(f"sys/class/infiniband/ib0/ports/1/{name}", text)
             present = ports.read(machine.root)
+            fabric.learn(present)
             assert fabric.states(present, 0) == fabric.events(present, 0) == []
 
 
@@ -151,11 +155,13 @@ def test_answers_cut_short_invent_no_fault(length):
     with contextlib.suppress(CannotRun):
         assert not sensors.judge(sensors.Sensor("PS", 0, 1, 0x08, 0x6F), b"\0\x7f\xc0\x01\x80"[:length])
     with contextlib.suppress(CannotRun):
-        assert not any(sel.sighting(record, {}) for record in sel.read(lambda *r: log.ask(*r)[:length], b"").records)
+        assert not any(
+            sel.sighting(record, {}) for record in sel.read(lambda *r: log.ask(*r)[:length], sel.Cursor(b"")).records
+        )
 
 
 @seeded
-@given(st.binary(max_size=60), st.sampled_from([None, b"", sel_record(5)]))
+@given(st.binary(max_size=60), st.sampled_from([None, sel.Cursor(b""), sel.Cursor(sel_record(5))]))
 def test_any_answer_is_read_in_bounded_steps_or_refused(noise, last):
     calls = []
 

@@ -18,7 +18,8 @@ def start(machine, tmp_path):
     async def start(boot="boot-1", node="n1"):
         runner = Runner(all_checks(AgentConfig(host_root=machine.root, kernel_log=machine.log), Policy(), follow=True))
         memory = Memory(tmp_path / "state", node, boot, runner)
-        await memory.restore()
+        await memory.load()
+        memory.restore()
         return runner, memory
 
     return start
@@ -66,6 +67,12 @@ async def test_an_unreadable_file_is_set_aside_and_the_log_is_read_anew(saved, s
     assert kinds(runner) == {"xid", "memory"}
     assert file.with_suffix(".unreadable").read_text() == damaged
     assert f"cannot use {file}" in caplog.text
+
+
+async def test_one_checks_unreadable_cursor_costs_no_finding(saved, start, tmp_path):
+    file = tmp_path / "state/nodes/n1/agent.json"
+    file.write_text(file.read_text().replace('"cursor":"{', '"cursor":"?{'))
+    assert kinds((await start())[0]) == {"xid", "memory"}
 
 
 def test_an_agent_needs_a_boot_id(tmp_path):

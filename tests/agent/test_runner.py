@@ -130,7 +130,9 @@ def test_reconnection_backs_off_with_jitter_and_stays_well_within_the_silence_li
 async def test_a_suspect_is_looked_at_again_soon_and_the_check_is_not_called_clean_meanwhile():
     check = Scripted(Result(suspects=[full_disk()]), name="gpu")
     async with running(check) as runner:
-        await asyncio.sleep(29)
+        await asyncio.sleep(1)
+        runner.run_now([])
+        await asyncio.sleep(28)
         assert (state(runner), runner.findings()) == (pb.CHECK_STATE_PENDING, [])
         await asyncio.sleep(2)
         assert (state(runner), len(runner.findings())) == (pb.CHECK_STATE_OK, 1)

@@ -54,5 +54,12 @@ async def test_an_enabled_unit_that_never_ran_steadily_is_only_a_notice(probe, p
     assert await probe.run(2) == ["service:not-started:kubelet notice"]
 
 
+async def test_a_slurmd_in_a_container_is_not_the_nodes(probe, process, machine):
+    process(50, "slurmd")
+    machine.write("proc/50/status", "Name:\tslurmd\nNSpid:\t50\t1\n")
+    await probe.run(2)
+    assert probe.status.startswith("unsupported")
+
+
 def test_a_name_that_only_contains_a_services_does_not_count():
     assert parse_stat("7 (kubelet) S 1 x) S 1 7 7 0\n") is parse_stat("7 (containerd-shim) S 1 7 7 0\n") is None

@@ -196,8 +196,8 @@ async def test_a_permanent_log_problem_outlasts_a_restart_and_ends_with_the_boot
 @pytest.mark.parametrize(("uptime", "delay", "faults"), [(1100, "", [JAMMED]), (5000, "", []), (1100, "1050s", [])])
 async def test_lookback_and_delay(load, machine, uptime, delay, faults):
     machine.uptime(uptime)
-    machine.print("3,1,1000000000,-;jam")
-    log, probe = load(log_monitor("kmsg", "jam") | {"delay": delay})
+    machine.print("3,1,1000000000,-;jam", f"3,2,{uptime - 1}000000,-;hello")
+    log, probe = load(log_monitor("kmsg", "jam|smoke") | {"delay": delay})
     await log.run()
     assert await probe.run() == faults
 
@@ -225,6 +225,10 @@ async def test_a_file_is_read_from_its_lookback_resumed_and_followed_through_rot
     assert counts(probe) == [2]
     (machine.root / "lp.log").rename(machine.root / "lp.log.1")
     write((0, "lpd: jam"))
+    await probe.run()
+    assert counts(probe) == [3]
+    (machine.root / "lp.log").write_text("")
+    write((7, "lpd: new jam"))  # an edit that left an old line in
     await probe.run()
     assert counts(probe) == [3]
 

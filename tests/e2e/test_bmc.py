@@ -10,6 +10,7 @@ import pytest
 
 from nodemend.policy import Policy
 from nodemend.v1 import cluster_pb2, fault_pb2
+from nodemend_agent.checks.bmc import sensors
 from nodemend_agent.checks.bmc.check import Bmc
 from nodemend_agent.checks.bmc.ibmc import Ibmc
 from tests.support.bmc import PASSWORD, Responder, Simulator, alarm, page
@@ -41,7 +42,7 @@ def bmc(machine, url, **settings):
 
 
 def test_a_failed_power_supply_reaches_faults_and_clears_and_a_frozen_bmc_raises_nothing(site, machine, simulator):
-    def sensors():
+    def supplies():
         return [
             (f["id"], f["level"])
             for f in json.loads(site.run("faults", "--kind", "sensor", "-o", "json").stdout)["faults"]
@@ -57,20 +58,20 @@ def test_a_failed_power_supply_reaches_faults_and_clears_and_a_frozen_bmc_raises
 
     simulator.process.send(signal.SIGSTOP)
     eventually(lambda: state() == fault_pb2.CHECK_STATE_FAILING)
-    assert (sensors(), site.node().health) == ([], cluster_pb2.HEALTH_HEALTHY)
+    assert (supplies(), site.node().health) == ([], cluster_pb2.HEALTH_HEALTHY)
     simulator.process.send(signal.SIGCONT)
 
     simulator.tell(SUPPLY_FAILS)
-    assert eventually(sensors) == [("sensor:power-supply:failed:PS2", "LEVEL_DEGRADED")]
+    assert eventually(supplies) == [("sensor:power-supply:failed:PS2", "LEVEL_DEGRADED")]
     simulator.process.send(signal.SIGSTOP)
     eventually(lambda: state() == fault_pb2.CHECK_STATE_FAILING)
     machine.print(XID_79)
     eventually(site.faults)
-    assert len(sensors()) == 1
+    assert len(supplies()) == 1
     simulator.process.send(signal.SIGCONT)
 
     simulator.tell(SUPPLY_WORKS)
-    eventually(lambda: not sensors())
+    eventually(lambda: not supplies())
     assert "silent" not in aggregator.output
     assert PASSWORD not in agent.output + aggregator.output + site.run("nodes", "-o", "json").stdout
 
@@ -116,9 +117,10 @@ async def test_no_session_socket_or_thread_leaks(machine, simulator):
 
 
 async def test_the_password_comes_from_a_file_as_people_save_it_and_a_wrong_one_is_not_repeated(
-    machine, simulator, tmp_path
+    machine, simulator, tmp_path, caplog
 ):
     probe = Probe(bmc(machine, simulator.url(), bmc_password_file=tmp_path / "password"))
+    caplog.set_level("DEBUG")
     (tmp_path / "password").write_text("hunter2")
     await probe.run()
     assert "AuthenticationError" in probe.status
@@ -126,6 +128,23 @@ async def test_the_password_comes_from_a_file_as_people_save_it_and_a_wrong_one_
     (tmp_path / "password").write_bytes(f"\ufeff{PASSWORD}\r\n".encode())
     await probe.run()
     assert probe.status == "ok"
+    assert PASSWORD not in caplog.text
+
+
+@pytest.mark.parametrize(("answer", "sensor"), [(b"\xc3", None), (b"\xcb", None), (b"\0\x2d\xc0", 17)])
+async def test_bad_readings_end_no_fault_even_over_a_boot_and_hide_no_other(
+    machine, simulator, monkeypatch, answer, sensor
+):
+    simulator.tell(SUPPLY_FAILS)
+    probe, real = Probe(bmc(machine, simulator.url())), sensors.read
+    if sensor is None:
+        await probe.run(2)
+    monkeypatch.setattr(
+        sensors, "read", lambda ask, s: real((lambda *_: answer) if sensor in (None, s.number) else ask, s)
+    )
+    probe = probe.restarted(bmc(machine, simulator.url()), same_boot=False)
+    assert await probe.run(2) == ["sensor:power-supply:failed:PS2 degraded"]
+    assert probe.status.startswith("failing")
 
 
 async def test_a_dead_or_absent_bmc(machine):
@@ -145,7 +164,11 @@ async def test_an_ibmc_alarm_comes_stands_through_bad_answers_and_goes(machine, 
     responder.alarm_answer = page(2, alarm(0x2C000031, 0x2C, 255), alarm(0x99, 0x00, 1))
     faults = await probe.run()
     assert faults == ["ibmc:2C000031:System 255 critical", "ibmc:00000099:CPU 1 degraded"]
-    for responder.alarm_answer, state in [(b"\0\xdb", "failing"), (b"\xc3", "failing"), (page(1, alarm(1))[:-1], "ok")]:
+    for responder.alarm_answer, state in [
+        (b"\0\xdb", "failing"),
+        (b"\xc3", "failing"),
+        (page(1, alarm(1))[:-1], "failing"),
+    ]:
         assert (await probe.run(), probe.status.partition(":")[0]) == (faults, state)
     responder.alarm_answer = page(0)
     assert (await probe.run(), responder.sessions) == ([], 0)

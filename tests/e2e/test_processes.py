@@ -81,6 +81,24 @@ def test_an_agent_whose_state_folder_is_broken_still_reports_and_still_stops(sit
     assert agent.stop(signal.SIGTERM) == 0
 
 
+def test_state_that_is_slow_to_read_is_taken_up_when_it_arrives(site, machine):
+    machine.print(XID_79)
+    site.aggregator(FAST)
+    agent, file = site.agent(machine), site.folder / "n1/nodes/n1/agent.json"
+    eventually(site.faults)
+    agent.stop(signal.SIGTERM)
+    state = file.read_bytes()
+    file.unlink()
+    os.mkfifo(file)
+    machine.log.write_text("")
+    agent.start()
+    eventually(lambda: "hangs" in agent.output and connected(site))
+    file.write_bytes(state)
+    eventually(file.is_file)
+    machine.print(XID_79)
+    eventually(lambda: site.faults() == {OFF_THE_BUS: 2})
+
+
 def test_sighup_judges_again_and_pushes_intervals_but_a_bad_file_changes_nothing(site, machine):
     aggregator = site.aggregator(FAST)
     machine.print(XID_13)

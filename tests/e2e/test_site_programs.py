@@ -45,9 +45,12 @@ async def test_the_journal_is_read_by_identifier_from_its_lookback_and_resumed(m
     document = log_monitor("journald", "jam") | {"pluginConfig": {"source": "lpd"}, "logPath": "/journal"}
     (tmp_path / "monitor.json").write_text(json.dumps(document))
     (machine.root / "journal").mkdir()
-    log((3000, "lpd", b"old jam"), (20, "other", b"jam"))
     probe = Probe(start())
+    assert (await probe.run(), "there is no journal" in probe.status) == ([], True)
+    log((3000, "lpd", b"old jam"), (20, "other", b"jam"))
     assert (await probe.run(), probe.status) == ([], "ok")
+    probe = probe.restarted(start())
+    assert await probe.run() == []
     log((10, "lpd", b"\xff jam"))
     assert await probe.run(2) == [JAMMED]
     assert [(f.message, f.count) for f in probe.slot.result.findings] == [("\ufffd jam", 1)]

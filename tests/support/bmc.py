@@ -28,7 +28,7 @@ class Sel:
 
     def ask(self, netfn, request):
         if request[0] == 0x40:
-            return bytes(15)
+            return bytes(2) + len(self.records).to_bytes(2, "little") + bytes(11)
         ids = [int.from_bytes(record[:2], "little") for record in self.records]
         wanted = int.from_bytes(request[3:5], "little")
         index = ({0: 0, 0xFFFF: len(ids) - 1} | {number: at for at, number in enumerate(ids)}).get(wanted)

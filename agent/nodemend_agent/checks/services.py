@@ -77,12 +77,18 @@ def _running(host_root: Path) -> dict[str, int]:
     for folder in (host_root / "proc").glob("[0-9]*"):
         try:
             process = parse_stat((folder / "stat").read_text(errors="replace"))
-            # Any user can name a process kubelet, and then end it.
-            if process and process.working and folder.stat().st_uid == own:
+            # Any user can name a process kubelet and then end it, and a job can run one in a container.
+            if process and process.working and folder.stat().st_uid == own and not _in_a_container(folder):
                 pids[process.name] = min(process.pid, pids.get(process.name, process.pid))
         except OSError:
             continue  # it ended just now
     return pids
+
+
+def _in_a_container(process: Path) -> bool:
+    """It then has a second id, in the container's own namespace."""
+    status = process / "status"
+    return status.exists() and bool(re.search(r"(?m)^NSpid:\t\d+\t\d", status.read_text(errors="replace")))
 
 
 def _enabled(host_root: Path) -> set[str]:

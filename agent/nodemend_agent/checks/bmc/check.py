@@ -1,17 +1,32 @@
 """Standard sensors and the system event log."""
 
+import dataclasses
 from typing import Any
+
+import msgspec
 
 from nodemend.config import AgentConfig
 from nodemend.policy import Policy
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import NoSource, Result, state
+from nodemend_agent.checks.base import CannotRun, NoSource, Result, state
 from nodemend_agent.checks.bmc import sel, sensors
 from nodemend_agent.checks.bmc.connection import INVALID_COMMAND, asker, checked, talk
 from nodemend_agent.checks.ledger import Recording
 
 _GET_REPOSITORY_INFO = 0x20
+
+
+class _Cursor(msgspec.Struct):
+    log: sel.Cursor | None = None
+    before_boot: bool = False  # what is unread was logged before this boot, or during its start
+
+
+@dataclasses.dataclass
+class _Readings:
+    found: list[pb.Finding] = dataclasses.field(default_factory=list)
+    unread: set[str] = dataclasses.field(default_factory=set)
+    problem: str = ""
 
 
 class Bmc(Recording):
@@ -23,47 +38,50 @@ class Bmc(Recording):
         self._config = config
         self._sensors: list[sensors.Sensor] = []
         self._repository = b""  # its size and times of change, when the sensors were read from it
-        self._last_record: bytes | None = None
-        self._from_before_boot = False
+        self._cursor = _Cursor()
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
-        last, _, behind = saved.cursor.partition(" ")
-        self._last_record = bytes.fromhex(last)
-        self._from_before_boot = bool(behind) or not same_boot
-        return Result(super().restore(saved, same_boot=same_boot).findings, cursor=self._cursor())
+        self._cursor = msgspec.json.decode(saved.cursor or "{}", type=_Cursor)
+        self._cursor.before_boot |= not same_boot
+        findings = super().restore(saved, same_boot=same_boot).findings
+        return Result(findings, cursor=msgspec.json.encode(self._cursor).decode())
 
     async def run(self) -> Result:
-        readings, news = await talk(self._config, self._converse)
+        readings, news = await talk(self._config, lambda bmc: (self._read(bmc), sel.read(asker(bmc), self._cursor.log)))
         names = {sensor.number: sensor.name for sensor in self._sensors}
-        for sighting in filter(None, (sel.sighting(record, names) for record in news.records)):
-            # What brought the machine down is worth knowing, but the restart that it asks for has happened.
-            self.record(sighting._replace(symptom="before-boot") if self._from_before_boot else sighting)
-        self._last_record, self._from_before_boot = news.last, self._from_before_boot and news.more
-        found = [finding for findings in readings.values() for finding in findings or ()]
-        if news.full:
-            found.append(state("sel", "full", "", "the BMC's event log is full, and drops new events"))
-        unread = {printable(name) for name, findings in readings.items() if findings is None}
-        passing = [
-            finding for finding in found if finding.symptom in ("warning", "critical")
-        ]  # one bad sample is common
+        # What brought the machine down is worth knowing, but the restart that it asks for has happened.
+        for records, excuse in [
+            (news.undated, "undated"),
+            (news.records, "before-boot" if self._cursor.before_boot else ""),
+        ]:
+            for sighting in filter(None, (sel.sighting(record, names) for record in records)):
+                self.record(sighting._replace(symptom=excuse or sighting.symptom))
+        self._cursor = _Cursor(news.cursor, self._cursor.before_boot and news.more)
+        full = state("sel", "full", "", "the BMC's event log is full, and drops new events")
         return Result(
-            [*self.recorded(), *(finding for finding in found if finding not in passing)],
-            cursor=self._cursor(),
-            suspects=passing,
-            undecided=lambda finding: finding.device in unread,
-            again_in=1 if news.more else None,
+            [*self.recorded(), *([full] if news.full else [])],
+            cursor=msgspec.json.encode(self._cursor).decode(),
+            suspects=readings.found,  # one bad sample is common
+            problem=readings.problem,
+            undecided=lambda finding: finding.kind == "sensor" and (finding.device in readings.unread or not names),
+            again_in=1 if news.more and not readings.found else None,
         )
 
-    def _converse(self, bmc: Any) -> tuple[dict[str, list[pb.Finding] | None], sel.News]:
-        ask = asker(bmc)
-        repository = ask(sel.STORAGE_NETFN, bytes([_GET_REPOSITORY_INFO]))
+    def _read(self, bmc: Any) -> _Readings:
+        readings = _Readings()
+        repository = asker(bmc)(sel.STORAGE_NETFN, bytes([_GET_REPOSITORY_INFO]))
         if repository[:1] == bytes([INVALID_COMMAND]):
             raise NoSource("the BMC has no sensor repository")
         if checked(repository, 14, "Get SDR Repository Info") != self._repository:
-            self._sensors = sensors.discover(bmc) if repository[2:4] != b"\0\0" else []
-            self._repository = repository
-        readings = {sensor.name: sensors.read(asker(bmc, sensor.lun), sensor) for sensor in self._sensors}
-        return readings, sel.read(ask, self._last_record)
-
-    def _cursor(self) -> str:
-        return (self._last_record or b"").hex() + (" before-boot" if self._from_before_boot else "")
+            self._sensors, readings.problem = sensors.discover(bmc) if repository[2:4] != b"\0\0" else ([], "")
+            self._repository = b"" if readings.problem else repository
+        for sensor in self._sensors:
+            try:
+                found = sensors.read(asker(bmc, sensor.lun), sensor)
+            except CannotRun as error:  # one short answer must not hide the other sensors
+                found, readings.problem = None, str(error)
+            readings.found += found or []
+            readings.unread |= {printable(sensor.name)} if found is None else set()
+        if self._sensors and len(readings.unread) == len(self._sensors):
+            readings.problem = readings.problem or "none of the BMC's sensors has a reading"
+        return readings

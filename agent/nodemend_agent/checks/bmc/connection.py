@@ -1,6 +1,7 @@
 """One short session with the BMC for each run, so that none is left open and a restarted BMC needs no special care."""
 
 import contextlib
+import logging
 import os
 import urllib.parse
 from collections.abc import Callable, Iterator
@@ -57,6 +58,7 @@ def _session(config: AgentConfig) -> Iterator[Any]:
     import pyipmi
     import pyipmi.interfaces
 
+    logging.getLogger("pyipmi").setLevel(logging.WARNING)  # its debug lines hold the password
     if where.startswith("/"):
         bmc = pyipmi.create_connection(pyipmi.interfaces.create_interface("ipmidev", port=where))
     else:

@@ -72,7 +72,7 @@ class Ibmc(Check):
 
     async def run(self) -> Result:
         alarms, whole = await talk(self._config, self._converse)
-        return Result(list(map(finding, alarms)), undecided=lambda _: not whole)
+        return Result(list(map(finding, alarms)), problem="" if whole else "alarms are missing from the iBMC's answer")
 
     def _converse(self, bmc: Any) -> tuple[list[Alarm], bool]:
         ask = asker(bmc)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from nodemend_agent.checks.base import CannotRun
 from nodemend_agent.checks.bmc import meanings
 from nodemend_agent.checks.bmc.connection import INVALID_COMMAND, Ask, checked
 from nodemend_agent.checks.ledger import Sighting
@@ -14,39 +15,53 @@ _GET_INFO, _GET_ENTRY = 0x40, 0x43
 _FIRST, _LAST = 0, 0xFFFF
 _NOT_PRESENT = 0xCB
 _OVERFLOW = 0x80
+_UNSET_CLOCK = 0x20000000  # times up to this count from the BMC's own start
 _SYSTEM_EVENT = 0x02
 _CRITICAL_CROSSINGS = {2, 4, 9, 11}  # going below a lower, or above an upper, critical or non-recoverable threshold
 
 
-class News(msgspec.Struct):
-    records: list[bytes]
+class Cursor(msgspec.Struct, frozen=True):
     last: bytes  # the newest record read so far; empty while the log is
+    latest: int = 0  # the highest time in any record read
+    lost: bool = False  # `last` had vanished, so the log is being read again from its start
+
+
+class News(msgspec.Struct):
+    cursor: Cursor | None
+    records: list[bytes] = []
+    undated: list[bytes] = []  # these may have been read before
     full: bool = False
     more: bool = False
 
 
-def read(ask: Ask, last: bytes | None) -> News:
-    """What was logged after `last`. The first time, nothing: old entries cannot be dated, and may be years old."""
+def read(ask: Ask, cursor: Cursor | None) -> News:
+    """What was logged since. The first time, nothing: old entries cannot be dated, and may be years old."""
     info = ask(STORAGE_NETFN, bytes([_GET_INFO]))
     if info[:1] == bytes([INVALID_COMMAND]):
-        return News([], b"")
+        return News(cursor)
     full = bool(checked(info, 15, "Get SEL Info")[14] & _OVERFLOW)
-    if last is None:
-        return News([], _entry(ask, _LAST)[0], full)
-    # There is no "since" call. Unless the last record is still there, the log was cleared and its ids start again.
+    if info[2:4] == b"\0\0":
+        return News(Cursor(b""), full=full)
+    if cursor is None:
+        if not (last := _entry(ask, _LAST)[0]):
+            raise CannotRun("the BMC's event log has entries, but no last one")
+        return News(Cursor(last, _time(last)), full=full)
+    # There is no "since" call. If the last record is gone, the log was cleared, trimmed or renumbered.
+    last, latest = cursor.last, cursor.latest
     record, following = _entry(ask, int.from_bytes(last[:2], "little")) if last else (b"", _FIRST)
-    restarted = record != last
-    news = News([], last, full)
+    lost = cursor.lost or record != last
+    following = following if record == last else _FIRST
+    news = News(None, full=full)
     visited: set[int] = set()
-    following = _FIRST if restarted else following
     while following != _LAST and following not in visited and len(visited) < PER_RUN:
         visited.add(following)
         record, following = _entry(ask, following)
-        # Deleting just that one record must not make all before it new.
-        if record and not (restarted and _time(record) < _time(last)):
-            news.records.append(record)
-        news.last = record or news.last
+        if record:
+            later = _time(record) > cursor.latest and (_time(record) > _UNSET_CLOCK) == (cursor.latest > _UNSET_CLOCK)
+            (news.undated if lost and not later else news.records).append(record)
+            last, latest = record, max(latest, _time(record))
     news.more = len(visited) == PER_RUN
+    news.cursor = Cursor(last, cursor.latest, lost=True) if lost and news.more else Cursor(last, latest)
     return news
 
 

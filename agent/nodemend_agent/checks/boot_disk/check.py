@@ -31,7 +31,9 @@ class BootDisk(Recording):
         self._survey_began = 0.0
         self._read_fails = self._shut_down = False
         self._wake: Callable[[], None] = lambda: None
+        self._errors = self._errors_at_good_read = 0
         kernel_log.sighting_listeners.append(self._hear)
+        kernel_log.boot_listeners.append(self._forget)
 
     def arm(self, wake: Callable[[], None]) -> None:
         self._wake = wake
@@ -40,11 +42,16 @@ class BootDisk(Recording):
         if self._survey:
             self._survey.cancel()
 
+    def _forget(self) -> None:
+        self._episodes = Episodes()
+        self._announced.clear()
+
     def _hear(self, sighting: Sighting, uptime: float | None, age: float) -> None:
         if self._root and sighting.device not in self._root.names:
             return
         now = asyncio.get_running_loop().time()
         if sighting.kind == "disk-io" and not sighting.symptom:
+            self._errors += 1
             if self._episodes.error(sighting.device, sighting.message, now - age, uptime):
                 self._wake()
         elif sighting.symptom in _VERDICTS:
@@ -58,8 +65,8 @@ class BootDisk(Recording):
             raise CannotRun("the devices under the root file system cannot be read")
         ongoing = {name: e for name, e in self._episodes.ongoing(now).items() if name in root.names}
         # The kernel limits its log's rate, so silence there proves nothing, and the read decides. But a read that only
-        # hangs starts no episode: a disk that is merely swamped does that too.
-        if (self._read_fails and not hanging_for) or (hanging_for and ongoing):
+        # hangs counts only until one has worked: a disk that is merely swamped is slow too.
+        if (ongoing and self._errors > self._errors_at_good_read) if hanging_for else self._read_fails:
             why = next((episode.message for episode in ongoing.values()), "a direct read failed")
             for name in {root.device, *ongoing}:
                 self._episodes.error(name, why, now)
@@ -101,9 +108,13 @@ class BootDisk(Recording):
         # A disk that dies can vanish from sysfs, and one that is shut down hides /proc. We know what it was.
         with contextlib.suppress(*([CannotRun, OSError] if self._root else [])):
             self._root = await in_thread(lambda: devices.find(host_root))
-        root = self._root
+        root, errors = self._root, self._errors
         assert root
-        self._read_fails = await in_thread(lambda: devices.read_fails(host_root, root.device))
+        self._read_fails = await in_thread(lambda: devices.read_fails(host_root, root))
+        if self._read_fails:
+            self._errors += 1
+        else:
+            self._errors_at_good_read = errors
 
     def _once(self, code: str, root: devices.Root, message: str) -> None:
         if not any(finding.code == code for finding in self.recorded()):

@@ -5,6 +5,7 @@ import errno
 import mmap
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Root:
     device: str  # the one that is mounted, such as dm-0
     names: dict[str, bool]  # every name that the kernel may log for it, and whether the root can live without that one
     read_only: bool  # although it is meant to be writable
+    folder: Path  # in sysfs
 
 
 def find(host_root: Path) -> Root:
@@ -37,10 +39,14 @@ def find(host_root: Path) -> Root:
     if folder is None:
         raise NoSource(f"the root file system ({mount.type}) is on no block device")
     names: dict[str, bool] = {}
-    for name, spare in _below(folder, spare=False, depth=0):
+    volumes = (host_root / "sys/fs/btrfs").glob(f"*/devices/{folder.name}")
+    mirrored = any(any(device.parents[1].glob("allocation/data/raid[156]*")) for device in volumes)
+    for name, spare in _below(folder, spare=mirrored, depth=0):
         names[name] = spare and names.get(name, True)
     frozen = bool({"ro", "emergency_ro"} & set(mount.options)) and mount.type in ("ext3", "ext4", "xfs", "btrfs")
-    return Root(folder.name, names, frozen and _text(folder / "ro") != "1" and not _declared_read_only(host_root))
+    return Root(
+        folder.name, names, frozen and _text(folder / "ro") != "1" and not _declared_read_only(host_root), folder
+    )
 
 
 def _below(folder: Path, *, spare: bool, depth: int) -> Iterator[tuple[str, bool]]:
@@ -67,18 +73,22 @@ def _declared_read_only(host_root: Path) -> bool:
     return any(len(row) > 3 and row[0][0] != "#" and row[1] == "/" and "ro" in row[3].split(",") for row in rows)
 
 
-def read_fails(host_root: Path, device: str) -> bool:
+def read_fails(host_root: Path, root: Root) -> bool:
     """Whether the disk itself refuses a read. No permission or no device node says nothing about the disk."""
+    if not root.folder.exists() and (host_root / "sys/dev/block").exists():
+        return True  # the kernel has removed it
     try:
-        descriptor = os.open(host_root / "dev" / device, os.O_RDONLY | os.O_DIRECT)  # the cache would always answer
+        descriptor = os.open(
+            host_root / "dev" / root.device, os.O_RDONLY | os.O_DIRECT
+        )  # the cache would always answer
         try:
             with mmap.mmap(-1, _BLOCK_BYTES) as aligned:
-                os.readv(descriptor, [aligned])
+                # An NVMe drive that the driver gave up on stays, with a size of 0.
+                return not os.readv(descriptor, [aligned]) and stat.S_ISBLK(os.fstat(descriptor).st_mode)
         finally:
             os.close(descriptor)
     except OSError as error:
         return error.errno in _DEVICE_ERRORS
-    return False
 
 
 def is_shut_down(host_root: Path) -> bool:

@@ -18,18 +18,24 @@ from nodemend_agent.threads import in_thread
 
 T = TypeVar("T")
 PATIENCE = 30.0  # seconds for each call; without persistence mode, one on eight GPUs takes over ten
-UNSUPPORTED = (2, 3)  # exit codes of a driver or a GPU that lacks an option
+# nvidia-smi's exit codes.
+PRINTED = (0, 14)  # 14 is a bad InfoROM, which does not stop it
+UNSUPPORTED = (2, 3)  # the driver or the GPU lacks an option
+NO_GPU = (6, 9)  # none was found, or there is no driver
+_LIFELONG = {"remap-failed", "sram-threshold"}
 # A reset, a driver upgrade or a hot moment shows these too.
 _PASSING = {"missing", "slowdown", "driver-not-loaded", "driver-mismatch"}
 
 
 async def ask(arguments: Sequence[str], parse: Callable[[str], T]) -> T | None:
-    """nvidia-smi's answer, or None when it has no such option."""
+    """nvidia-smi's answer, or None when it has no such option or stopped at a lost GPU."""
     output = await tools.run(["nvidia-smi", *arguments], PATIENCE)
-    if output.status in UNSUPPORTED:
+    if output.status in UNSUPPORTED or (output.status not in PRINTED and smi.lost(output.stdout + output.stderr)):
         return None
+    if output.status in NO_GPU:
+        raise NoSource(output.complaint("nvidia-smi"))
     try:
-        if output.status in (0, 14) or smi.lost(output.stdout + output.stderr):  # 14 is a bad InfoROM, and still prints
+        if output.status in PRINTED:
             return parse(output.stdout)
     except ValueError as error:
         raise CannotRun(f"nvidia-smi {arguments[0].partition('=')[0]} printed something new: {error}") from None
@@ -43,9 +49,12 @@ class Gpus(Check):
     def __init__(self, config: AgentConfig) -> None:
         self._config = config
         self._known: dict[str, Gpu] = {}  # also those that are gone, so that their faults still carry their names
+        self._had_gpus = False
+        self._rebooted = False
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
         self._known = {gpu.address: gpu for gpu in msgspec.json.decode(saved.cursor or "[]", type=list[Gpu])}
+        self._had_gpus, self._rebooted = True, not same_boot
         return saved
 
     def clear(self, finding: pb.Finding) -> None:
@@ -65,7 +74,10 @@ class Gpus(Check):
             del self._known[at]  # handed to a virtual machine
         said = output.stdout + output.stderr
         expected = bool(self._known or self._config.expect.gpus or {"", "nvidia"} & set(bus.values()))
+        self._had_gpus = self._had_gpus or expected
         if not expected and (output.status == 9 or "No devices were found" in said):
+            if self._had_gpus:
+                return Result(cursor="[]")  # they were handed on, or an operator accepted their loss
             raise NoSource("nvidia-smi is installed, but this node has no NVIDIA GPU")
         if output.status == 9 or "Driver/library version mismatch" in said:
             code = "driver-not-loaded" if output.status == 9 else "driver-mismatch"
@@ -86,7 +98,9 @@ class Gpus(Check):
         except CannotRun as error:
             problem = str(error)
         readings = [_reading(gpu, row, running) for gpu, row in survey.rows.items()]
-        return dataclasses.replace(self._result(survey.verdicts), readings=readings, problem=problem)
+        result = dataclasses.replace(self._result(survey.verdicts), readings=readings, problem=problem)
+        self._rebooted = self._rebooted and bool(problem)
+        return result
 
     async def _query(self) -> tuple[tools.Output, list[str]]:
         fields = list(smi.FIELDS)
@@ -102,7 +116,7 @@ class Gpus(Check):
         lost = smi.lost(output.stdout + output.stderr)
         if "No devices were found" in output.stdout + output.stderr:
             return smi.Survey(verdicts=lost)
-        if output.status not in (0, 14) and not lost:
+        if output.status not in PRINTED and not lost:
             raise CannotRun(output.complaint("nvidia-smi"))
         try:
             survey = smi.query(output.stdout, fields)
@@ -117,12 +131,11 @@ class Gpus(Check):
         """Compares the GPUs that answered with those that should have."""
         listed = {gpu.address: gpu for gpu in survey.rows}
         lost = {at for at, code in survey.verdicts if code == "lost"}
-        if len(listed) >= len(self._known):
-            self._known = listed | {
-                at: gpu for at, gpu in self._known.items() if at in lost
-            }  # a VM's addresses can move
-        else:
-            self._known |= listed
+        # A virtual machine's addresses can move, so each new one stands for one that is gone.
+        gone, new = self._known.keys() - listed.keys() - lost, listed.keys() - self._known.keys()
+        for at in sorted(gone)[: len(new)]:
+            del self._known[at]
+        self._known |= listed
         survey.verdicts |= {(at, "lost"): "" for at in listed}
         if lost and not listed:
             return  # an older nvidia-smi stops at the lost GPU, and says nothing of the others
@@ -142,13 +155,14 @@ class Gpus(Check):
                 raise NotReady(f"the node has just booted: {suspects[0].message}")
             suspects = []
 
+        rebooted = self._rebooted
+
         def undecided(finding: pb.Finding) -> bool:
-            gone_for_good = (
-                finding.device not in self._known and finding.code == "missing" and ("", "missing") in verdicts
-            )
-            return not (
-                gone_for_good or finding.code.startswith("driver-") or (finding.device, finding.code) in verdicts
-            )
+            if (finding.device, finding.code) in verdicts or finding.code.startswith("driver-"):
+                return False
+            if finding.code == "missing":
+                return ("", "missing") not in verdicts  # the GPUs could not be counted
+            return not rebooted or (finding.code in _LIFELONG and finding.device in self._known)  # the rest starts anew
 
         cursor = msgspec.json.encode(list(self._known.values())).decode()
         return Result(findings, cursor=cursor, suspects=suspects, undecided=undecided)

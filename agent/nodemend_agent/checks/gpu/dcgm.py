@@ -9,12 +9,12 @@ import msgspec
 from nodemend.config import AgentConfig
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import boot, tools
-from nodemend_agent.checks.base import CannotRun, Check, NotReady, Result, state
+from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotReady, Result, state
 from nodemend_agent.checks.gpu import identity
 
 HEALTH_PATIENCE = 30.0
 DIAG_PATIENCE = 300.0
-_ISOLATE = 205  # dcgmi's exit code
+_ISOLATE, _NO_ENGINE = 205, 235  # dcgmi's exit codes
 _SEVERITIES = {1: "monitor", 2: "isolate", 4: "triage", 5: "configuration", 6: "reset"}
 
 
@@ -79,17 +79,23 @@ def parse_health(text: str) -> list[pb.Finding]:
     return findings
 
 
-def parse_diagnostic(text: str, status: int) -> list[pb.Finding]:
+def parse_diagnostic(text: str, status: int) -> Result:
     document = msgspec.json.decode(text, type=dict[str, Any])
     root = msgspec.convert(document.get("DCGM Diagnostic") or document.get("DCGM GPU Diagnostic"), _Diagnostic)
     tests = [test for category in root.test_categories for test in category.tests]
     if root.runtime_error:
         raise CannotRun(f"the diagnostic did not run: {root.runtime_error.strip()}")
     findings = [finding for test in tests for finding in _failures(test, status)]
-    passed = any(outcome and outcome.status == "Pass" for test in tests for outcome in test.results or ())
+    outcomes = [outcome for test in tests for outcome in test.results or () if outcome]
+    passed, skipped = ({_subject(o)[0] for o in outcomes if o.status == word} for word in ("Pass", "Skip"))
     if not findings and (status or not passed):
         raise ValueError("it names neither a failure nor a pass")
-    return findings
+    return Result(findings, undecided=lambda finding: finding.device in skipped - passed)
+
+
+def _subject(outcome: _Outcome) -> tuple[str, pb.Details | None]:
+    entity = next((str(n) for n in (outcome.entity_id, outcome.gpu_id) if n is not None), outcome.gpu_ids)
+    return _device(outcome.entity_group, entity) if entity else ("", None)
 
 
 def _failures(test: _Test, status: int) -> Iterator[pb.Finding]:
@@ -97,8 +103,7 @@ def _failures(test: _Test, status: int) -> Iterator[pb.Finding]:
     for outcome in filter(None, [*(test.results or ()), *summary]):
         if outcome.status not in ("Fail", "Warn"):
             continue
-        entity = next((str(n) for n in (outcome.entity_id, outcome.gpu_id) if n is not None), outcome.gpu_ids)
-        device, details = _device(outcome.entity_group, entity) if entity else ("", None)
+        device, details = _subject(outcome)
         warnings = [_Warning(outcome.warnings)] if isinstance(outcome.warnings, str) else outcome.warnings
         for warning in warnings or [_Warning("failed")]:
             # DCGM 3.1 gives no severity, and DCGM 4 says Fail even for a setting.
@@ -138,7 +143,7 @@ class DcgmHealth(Check):
                 raise CannotRun(setting.complaint("dcgmi health --set"))
             raise NotReady("DCGM's health watches were off, and have just been set")
         if output.status:  # it is 0 even for a failure
-            raise CannotRun(output.complaint("dcgmi"))
+            raise (NoSource if output.status == _NO_ENGINE else CannotRun)(output.complaint("dcgmi"))
         try:
             found = parse_health(output.stdout)
         except (ValueError, RecursionError) as error:
@@ -158,6 +163,6 @@ class DcgmDiag(Check):
         # Level 1 does not load the GPUs, so it is safe beside a job.
         output = await tools.run(["dcgmi", "diag", "-r", "1", "-j"], DIAG_PATIENCE)
         try:
-            return Result(parse_diagnostic(output.stdout, output.status))
+            return parse_diagnostic(output.stdout, output.status)
         except (ValueError, RecursionError) as error:
             raise CannotRun(f"{output.complaint('dcgmi diag')} ({error})") from None

@@ -27,15 +27,15 @@ def address(text: str) -> str:
     return f"{int(domain, 16):04x}:{rest}{'' if '.' in rest else '.0'}"
 
 
-def by_index(index: int) -> tuple[str, pb.Details]:
-    """The device and details of a finding from a source that knows only the index."""
-    return f"gpu{index}", pb.Details(gpu=pb.Gpu(index=index))
+def by_index(index: int, uuid: str = "") -> tuple[str, pb.Details]:
+    """The device and details of a finding from a source that does not know the address."""
+    return f"gpu{index}", pb.Details(gpu=pb.Gpu(index=index, uuid=uuid))
 
 
 def identify(findings: Iterable[pb.Finding], gpus: Iterable[Gpu]) -> None:
     names = {name: gpu for gpu in gpus for name in (gpu.address, f"gpu{gpu.index}")}
     for finding in findings:
-        if finding.kind in _KINDS and not finding.details.gpu.uuid:
+        if finding.kind in _KINDS and not finding.details.gpu.pci_address:
             name = address(finding.device) if re.fullmatch(PCI, finding.device) else finding.device
             if name in names:
                 finding.details.gpu.CopyFrom(names[name].message())

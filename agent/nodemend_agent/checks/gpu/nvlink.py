@@ -84,13 +84,14 @@ def parse_errors(text: str) -> Counters:
 
 
 def links_down(gpus: Mapping[int, Links], were_up: Mapping[str, Collection[int]], *, switched: bool) -> dict[int, str]:
-    """What is down on each GPU that should be up: because it was, or because the GPU's peers have more."""
+    """What is down on each GPU that should be up: because it was, or because a peer has all of its own."""
     down = {}
     for index, links in gpus.items():
-        peers = [len(peer.up) for peer in gpus.values() if peer.model == links.model]
-        short = _ON_A_BOARD.search(links.model) and (
-            len(links.up) < max(peers) or (switched and len(peers) > 1 and not links.up)
-        )
+        peers = [peer for peer in gpus.values() if peer.model == links.model]
+        # In a virtual machine with half of a mesh, every GPU lacks some links, and not the same number.
+        complete = max((len(peer.up) for peer in peers if not peer.down), default=0)
+        cut_off = switched and len(peers) > 1 and not links.up
+        short = _ON_A_BOARD.search(links.model) and (len(links.up) < complete or cut_off)
         earlier = set(were_up.get(links.uuid, ()))
         if links.all_down and (short or earlier):
             down[index] = "all NVLinks are down"
@@ -110,25 +111,24 @@ class NvLink(Recording):
     def __init__(self, config: AgentConfig, policy: Policy) -> None:
         super().__init__(policy)
         self._config = config
-        self._were_up: dict[str, set[int]] = {}  # in this boot, by UUID
-        self._uuids: dict[str, str] = {}
+        self._were_up: dict[str, set[int]] = {}  # by UUID
         self._counters: Counters = {}
         self._grew: Collection[tuple[int, int]] = ()
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
-        if same_boot:
-            self._were_up = msgspec.json.decode(saved.cursor or "{}", type=dict[str, set[int]])
+        # Bridges may be changed while the machine is off. But a restart must not pass for the repair of a link.
+        faulty = {finding.details.gpu.uuid for finding in saved.findings if finding.code == "down"}
+        were_up = msgspec.json.decode(saved.cursor or "{}", type=dict[str, set[int]])
+        self._were_up = {uuid: links for uuid, links in were_up.items() if same_boot or uuid in faulty}
         return dataclasses.replace(super().restore(saved, same_boot=same_boot), cursor=self._cursor())
 
     def clear(self, finding: pb.Finding) -> None:
         super().clear(finding)
-        self._were_up.pop(self._uuids.get(finding.device, ""), None)
+        if finding.code == "down":
+            self._were_up.pop(finding.details.gpu.uuid, None)
 
     async def run(self) -> Result:
-        try:
-            gpus = await ask(["nvlink", "-s"], parse_status) or {}
-        except CannotRun as error:
-            raise NoSource(str(error)) from None  # whether the driver should work is for the gpu check to say
+        gpus = await ask(["nvlink", "-s"], parse_status) or {}
         wired = {index: links for index, links in gpus.items() if links.up or links.down or links.all_down}
         if not wired:
             raise NoSource("no GPU has NVLink")
@@ -139,10 +139,9 @@ class NvLink(Recording):
                 down.pop(index, None)  # MIG turns a GPU's links off
         if down and boot.is_young(self._config.host_root, self._config.boot_grace):
             raise NotReady("the node has just booted, and NVLinks may still be training")
-        devices = {index: identity.by_index(index) for index in gpus}
-        for index, links in wired.items():
+        devices = {index: identity.by_index(index, links.uuid) for index, links in gpus.items()}
+        for links in wired.values():
             self._were_up.setdefault(links.uuid, set()).update(links.up)
-            self._uuids[devices[index][0]] = links.uuid
         problem = await self._watch_errors() if any(links.up for links in wired.values()) else ""
         return Result(
             self.recorded(),

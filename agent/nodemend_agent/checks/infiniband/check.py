@@ -27,7 +27,10 @@ class InfiniBand(Recording):
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
         # The baseline outlives the boot, or a card that does not come back from a restart would pass for healthy.
         self._fabric = Fabric(msgspec.json.decode(saved.cursor or "{}", type=dict[str, Best]))
-        return super().restore(saved, same_boot=same_boot)
+        self._had_ports = True
+        for best in self._fabric.baseline.values():
+            best.awaited = best.awaited or not same_boot
+        return Result(super().restore(saved, same_boot=same_boot).findings, cursor=self._cursor())
 
     def clear(self, finding: pb.Finding) -> None:
         super().clear(finding)
@@ -40,16 +43,23 @@ class InfiniBand(Recording):
         self._had_ports = self._had_ports or bool(present or self._fabric.baseline or expected)
         if not self._had_ports:
             raise NoSource(f"{root / 'sys/class/infiniband'} has no ports")
-        suspects = self._fabric.states(present, expected)
-        if not boot.is_young(root, self._config.boot_grace):
+        young = boot.is_young(root, self._config.boot_grace)
+        if not young:  # ports come and go during a boot, such as when two are bonded into one
+            for key in [key for key in self._fabric.baseline if key not in present and ports.handed_on(root, key)]:
+                del self._fabric.baseline[key]
+            self._fabric.learn(present)
             for sighting in self._fabric.events(present, time.monotonic()):
                 self.record(sighting)
-        elif suspects:
+        suspects = self._fabric.states(present, expected)
+        if young and suspects:
             raise NotReady("the node has just booted, and links may still be training")
         unrated = {port.name for port in present.values() if not (port.active and port.rate)}
         return Result(
             self.recorded(),
-            cursor=msgspec.json.encode(self._fabric.baseline).decode(),
+            cursor=self._cursor(),
             suspects=suspects,
             undecided=lambda finding: finding.code == "rate-lowered" and finding.device in unrated,
         )
+
+    def _cursor(self) -> str:
+        return msgspec.json.encode(self._fabric.baseline).decode()

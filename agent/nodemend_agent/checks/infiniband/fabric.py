@@ -16,6 +16,7 @@ class Best(msgspec.Struct):
 
     name: str
     rate: float
+    awaited: bool = False  # from an earlier boot, and not yet seen in this one
 
 
 class Fabric:
@@ -24,15 +25,22 @@ class Fabric:
         self._counters: dict[str, dict[str, int]] = {}
         self._flaps: dict[str, list[float]] = {}
 
-    def states(self, ports: dict[str, Port], expected: int) -> list[pb.Finding]:
+    def learn(self, ports: dict[str, Port]) -> None:
         """A port that never was active is uncabled, for all we know."""
-        active = {key: port for key, port in ports.items() if port.active}
-        if active.keys() - self.baseline.keys() and len(active) >= len(self.baseline):
-            # As many ports as before, at other addresses: a virtual machine that moved, or a card in another slot.
-            self.baseline = {key: best for key, best in self.baseline.items() if key in ports}
-        for key, port in active.items():
-            best = self.baseline.setdefault(key, Best(port.name, 0))
-            best.name, best.rate = port.name, max(best.rate, port.rate or 0)
+        for key, port in ports.items():
+            if port.active and key not in self.baseline:
+                # Over a boot, a virtual machine's addresses can move, and a card can go to another slot.
+                moved = [
+                    k for k, b in self.baseline.items() if b.awaited and k not in ports and b.rate <= (port.rate or 0)
+                ]
+                self.baseline[key] = self.baseline.pop(moved[0]) if moved else Best(port.name, 0)
+            if best := self.baseline.get(key):
+                best.awaited = False
+                if port.active:
+                    best.name, best.rate = port.name, max(best.rate, port.rate or 0)
+
+    def states(self, ports: dict[str, Port], expected: int) -> list[pb.Finding]:
+        active = {key for key, port in ports.items() if port.active}
         found = []
         for key, best in self.baseline.items():
             if key not in ports:
@@ -44,7 +52,7 @@ class Fabric:
             elif (rate := ports[key].rate) and rate < best.rate:
                 message = f"{best.name} runs at {rate:g} Gb/s, and has run at {best.rate:g}"
                 found.append(state("infiniband", "rate-lowered", best.name, message))
-        if len(self.baseline) < expected:
+        if len(self.baseline.keys() | active) < expected:
             message = f"{len(active)} ports are active, and {expected} are expected"
             found.append(state("infiniband", "too-few-ports", "", message))
         return found

@@ -57,3 +57,10 @@ def _text(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+def handed_on(host_root: Path, key: str) -> bool:
+    """Whether a card that is gone from our view was given to a virtual machine, or can have been to a pod."""
+    driver = host_root / "sys/bus/pci/devices" / key.partition("/")[0] / "driver"
+    exclusive = _text(host_root / "sys/module/ib_core/parameters/netns_mode") == "N"
+    return driver.exists() and (exclusive or "vfio" in driver.resolve().name)

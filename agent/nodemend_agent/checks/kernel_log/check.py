@@ -47,8 +47,9 @@ class KernelLog(Recording):
         self._pod_volumes = mounts.PodVolumes(host_root)
         self._uptime: float | None = None
         self.readable: bool | None = None  # until the first run
-        # Other checks listen here, since a FIFO has only one reader. Each also gets the line's age in seconds.
+        # Other checks listen here, since a FIFO has only one reader. A line comes with its age in seconds.
         self.line_listeners: list[Callable[[str, float], None]] = []
+        self.boot_listeners: list[Callable[[], None]] = []
         self.sighting_listeners: list[Callable[[Sighting, float | None, float], None]] = []
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
@@ -126,6 +127,8 @@ class KernelLog(Recording):
                 continue
             if source.is_file and line.text.startswith("Linux version "):
                 self.ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
+                for forget in self.boot_listeners:
+                    forget()
             for listener in self.line_listeners:
                 listener(line.text, self._age(line))
             if sighting := self._matcher.match(line):

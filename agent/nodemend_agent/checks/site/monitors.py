@@ -10,14 +10,22 @@ import msgspec
 
 from nodemend.policy import Policy
 from nodemend.text import printable
+from nodemend.v1.fault_pb2 import Finding
 from nodemend_agent import boot, tools
 from nodemend_agent.checks.base import CannotRun, NoSource, NotReady, Result
 from nodemend_agent.checks.kernel_log.check import KernelLog
 from nodemend_agent.checks.kernel_log.lines import Splitter
-from nodemend_agent.checks.ledger import Recording, Sighting
+from nodemend_agent.checks.ledger import Recording
 from nodemend_agent.checks.site import npd, patterns
 from nodemend_agent.logfile import Source
 from nodemend_agent.threads import in_thread
+
+
+class _Cursor(msgspec.Struct):
+    since: float  # lines from before this time are not this agent's business, even after it restarts
+    entry: str = ""
+    offset: int = 0
+    checksum: int = 0
 
 
 class _LogMonitor(Recording):
@@ -29,19 +37,34 @@ class _LogMonitor(Recording):
         self._host_root = host_root
         self._patterns = patterns.Patterns(monitor)
         self._path = host_root / monitor.logpath.lstrip("/")
-        now, uptime = time.time(), boot.uptime(host_root)
-        self._settled = 0.0 if uptime is None else now - uptime + npd.seconds(monitor.delay, "delay")
-        self._since = max(self._settled, now - npd.seconds(monitor.lookback, "lookback"))
+        now, uptime, delay = time.time(), boot.uptime(host_root), npd.seconds(monitor.delay, "delay")
+        self._settled = 0.0 if uptime is None else now - uptime + delay
+        self._quiet_until = time.monotonic() + self._settled - now
+        self._cursor = _Cursor(max(self._settled, now - npd.seconds(monitor.lookback, "lookback")))
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
-        self._since = self._settled  # with a cursor, nothing that was logged while we were away is skipped
-        return super().restore(saved, same_boot=same_boot)
+        super().restore(saved, same_boot=same_boot)
+        if saved.cursor:  # a plugin may have had this name before
+            self._cursor = msgspec.json.decode(saved.cursor, type=_Cursor)
+        if not same_boot:
+            self._cursor.since, self._cursor.entry = self._settled, ""
+        return self._result()
 
-    def _keep(self, sightings: list[Sighting], logged: float | None) -> None:
-        if logged is None or logged < self._since:
-            return
+    def clear(self, finding: Finding) -> None:
+        super().clear(finding)
+        self._patterns.forget()  # or the next line could match together with the old ones
+
+    def _take(self, message: str, logged: float | None = None) -> bool:
+        """Whether a rule matched. A line that arrives while we watch has no `logged`: no clock can make it old."""
+        too_early = time.monotonic() < self._quiet_until if logged is None else logged < self._cursor.since
+        sightings = [] if too_early else self._patterns.match(message)
         for sighting in sightings:
             self.record(sighting)
+        return bool(sightings)
+
+    def _result(self, *, problem: str = "", more: bool = False) -> Result:
+        cursor = msgspec.json.encode(self._cursor).decode()
+        return Result(self.recorded(), cursor=cursor, problem=problem, again_in=0 if more else None)
 
 
 class Kmsg(_LogMonitor):
@@ -51,19 +74,19 @@ class Kmsg(_LogMonitor):
         self._kernel_log = kernel_log
         self._wake: Callable[[], None] = lambda: None
         kernel_log.line_listeners.append(self._hear)
+        kernel_log.boot_listeners.append(lambda: self.ledger.reset())
 
     def arm(self, wake: Callable[[], None]) -> None:
         self._wake = wake
 
     def _hear(self, text: str, age: float) -> None:
-        if text and (sightings := self._patterns.match(text)):
-            self._keep(sightings, time.time() - age)
+        if text and self._take(text, time.time() - age if age else None):
             self._wake()
 
     async def run(self) -> Result:
         if self._kernel_log.readable is None:
             raise NotReady("it reads through the kernel-log check, which has not run")
-        return Result(self.recorded(), problem="" if self._kernel_log.readable else "the kernel log cannot be read")
+        return self._result(problem="" if self._kernel_log.readable else "the kernel log cannot be read")
 
 
 class _Entry(msgspec.Struct, rename={"message": "MESSAGE", "cursor": "__CURSOR", "time": "__REALTIME_TIMESTAMP"}):
@@ -80,21 +103,13 @@ class Journald(_LogMonitor):
         if not monitor.pluginconfig.source:
             raise ValueError("pluginConfig.source: missing")
         self.period = 5.0
-        self._cursor = ""
-
-    def restore(self, saved: Result, *, same_boot: bool) -> Result:
-        self._cursor = saved.cursor if same_boot else ""
-        return Result(super().restore(saved, same_boot=same_boot).findings, cursor=self._cursor)
 
     async def run(self) -> Result:
+        cursor = self._cursor
         command = ["journalctl", "--no-pager", "--quiet", "--all", "--output=json", "--output-fields=MESSAGE"]
         command.append(f"--identifier={self._monitor.pluginconfig.source}")
-        command.append(f"--after-cursor={self._cursor}" if self._cursor else f"--since=@{int(self._since)}")
-        exists = await in_thread(self._path.is_dir)
-        if self._monitor.logpath and exists:
-            command.append(f"--directory={self._path}")
-        elif self._host_root != Path("/"):
-            command.append(f"--root={self._host_root}")
+        command.append(f"--after-cursor={cursor.entry}" if cursor.entry else f"--since=@{int(cursor.since)}")
+        command.append(f"--directory={await in_thread(self._folder)}")
         try:
             output, more = await tools.run(command, 30), False
         except tools.Flood as flood:  # a long backlog is read in pieces
@@ -104,7 +119,15 @@ class Journald(_LogMonitor):
         if output.status:
             raise CannotRun(output.complaint("journalctl"))
         await self._take_entries(output.stdout)
-        return Result(self.recorded(), cursor=self._cursor, again_in=0 if more else None)
+        return self._result(more=more)
+
+    def _folder(self) -> Path:
+        """Given no journal, journalctl says nothing and succeeds."""
+        usual = [self._host_root / "var/log/journal", self._host_root / "run/log/journal"]
+        for folder in ([self._path] if self._monitor.logpath else []) + usual:
+            if any(folder.glob("*.journal")) or any(folder.glob("*/*.journal")):
+                return folder
+        raise CannotRun(f"there is no journal in {self._path if self._monitor.logpath else usual[0]} or {usual[1]}")
 
     async def _take_entries(self, text: str) -> None:
         try:
@@ -112,8 +135,8 @@ class Journald(_LogMonitor):
         except (ValueError, RecursionError) as error:
             raise CannotRun(f"journalctl printed something new: {error}") from None
         for number, entry in enumerate(entries):
-            self._keep(self._patterns.match(_text(entry.message)), entry.time / 1e6)
-            self._cursor = entry.cursor
+            self._take(_text(entry.message), None if self._cursor.entry else entry.time / 1e6)
+            self._cursor.entry = entry.cursor
             if number % 500 == 499:
                 await asyncio.sleep(0)
 
@@ -137,12 +160,8 @@ class FileLog(_LogMonitor):
         self._message = patterns.compile_pattern(options.message, "pluginConfig.message")
         self._splitter = Splitter()
         self._source: Source | None = None
-        self._position = (0, 0)
-        self._caught_up = False
-
-    def restore(self, saved: Result, *, same_boot: bool) -> Result:
-        self._position = msgspec.json.decode(saved.cursor or "[0, 0]", type=tuple[int, int])
-        return super().restore(saved, same_boot=same_boot)
+        self._caught_up_at: float | None = None
+        self._live = False
 
     def close(self) -> None:
         if self._source:
@@ -161,16 +180,21 @@ class FileLog(_LogMonitor):
             self.close()
             absent = isinstance(error, FileNotFoundError)
             raise (NoSource if absent else CannotRun)(f"cannot read {self._path}: {error.strerror}") from None
-        self._caught_up = self._caught_up or chunk is None
-        cursor = msgspec.json.encode(self._position).decode()
-        return Result(self.recorded(), cursor=cursor, again_in=None if chunk is None else 0)
+        if chunk is None:
+            self._live, self._caught_up_at = True, time.time()
+        return self._result(more=chunk is not None)
 
     def _read(self) -> bytes | None:
         """None at the end."""
-        offset, checksum = self._position
-        source = self._source = self._source or Source(self._path, follow=True, offset=offset, checksum=checksum)
+        cursor = self._cursor
+        self._source = self._source or Source(self._path, follow=True, offset=cursor.offset, checksum=cursor.checksum)
+        source = self._source
         chunk = source.read()
-        self._position = source.offset, source.checksum
+        cursor.offset, cursor.checksum = source.offset, source.checksum
+        if source.rewound and self._caught_up_at:
+            # A file that was edited or trimmed has its old lines still. Times in a log have whole seconds.
+            self._live, cursor.since = False, max(cursor.since, self._caught_up_at - 1)
+        source.rewound = False
         if not chunk and source.replaced():
             self.close()
             return b""
@@ -180,9 +204,8 @@ class FileLog(_LogMonitor):
         message = patterns.last_group(self._message, line)
         if message is None or any(skip in line for skip in self._monitor.skiplist):
             return
-        if sightings := self._patterns.match(message):
+        if self._live:
+            self._take(message)
+        else:
             stamp, layout = patterns.last_group(self._timestamp, line) or "", self._monitor.pluginconfig.timestampformat
-            # A line that arrives while we watch is new, whatever zone its writer uses.
-            self._keep(
-                sightings, time.time() if self._caught_up else patterns.parse_time(stamp, layout, datetime.now())
-            )
+            self._take(message, patterns.parse_time(stamp, layout, datetime.now()) or -1)

@@ -73,6 +73,9 @@ class Patterns:
             self._any.Add(pattern)
         self._any.Compile()
 
+    def forget(self) -> None:
+        self._buffer.clear()
+
     def match(self, message: str) -> list[Sighting]:
         self._buffer.append(message)
         text, sightings = "\n".join(self._buffer), []

@@ -77,6 +77,7 @@ def from_configuration(site: SiteCheck) -> Plugin:
         period=site.interval,
         patience=site.timeout,
         deadline=site.timeout + 5,
+        follow_message=site.dialect == "nhc",  # its message says which of many checks failed
     )
 
 
