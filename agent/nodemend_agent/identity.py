@@ -10,6 +10,7 @@ from nodemend.errors import NodemendError
 from nodemend.text import printable
 from nodemend.v1.agent_pb2 import Hello
 from nodemend.v1.fault_pb2 import Machine
+from nodemend_agent import sysfs
 
 
 def introduce(config: AgentConfig) -> Hello:
@@ -36,8 +37,4 @@ def introduce(config: AgentConfig) -> Hello:
 
 
 def _text(path: Path) -> str:
-    """Empty when the machine has no such file, or only root may read it."""
-    try:
-        return printable(path.read_text(errors="replace").strip())
-    except OSError:
-        return ""
+    return printable(sysfs.text(path))

@@ -11,9 +11,9 @@ from tests.support.processes import eventually, gone
 
 @pytest.mark.parametrize("ending", ["hangs", "floods", "is cancelled", "leaves a child"])
 async def test_no_process_thread_or_descriptor_outlives_a_run(tools, tmp_path, ending):
-    last = {"floods": "yes", "leaves a child": "exit 0"}.get(ending, "sleep 600")
+    last = {"floods": "yes", "leaves a child": "exit 0"}.get(ending, "wait")
     program = tools.script(
-        "tool", f"sleep 600 &\necho $$ $! > {tmp_path}/ids; mv {tmp_path}/ids {tmp_path}/pids\n{last}"
+        "tool", f"sleep 40 &\necho $$ $! > {tmp_path}/ids; mv {tmp_path}/ids {tmp_path}/pids\n{last}"
     )
     before = threading.active_count(), len(os.listdir("/proc/self/fd"))
     run = asyncio.ensure_future(runner.run([program], 600 if ending in ("floods", "is cancelled") else 1))

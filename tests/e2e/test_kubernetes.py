@@ -9,6 +9,7 @@ import pytest
 
 from nodemend.client import Client
 from nodemend.v1.cluster_pb2 import AGENT_STATE_CONNECTED, AGENT_STATE_SILENT
+from nodemend_adapters.kubernetes.api import Api, KubeError
 from tests.support.builders import XID_13, XID_79
 from tests.support.machine import Machine
 from tests.support.monitors import custom
@@ -218,3 +219,16 @@ def test_a_sites_plugin_and_the_boot_disk_have_their_conditions(site, machine, k
     machine.print(*(f"3,{second},{second}000000,-;I/O error, dev vdb, sector 8" for second in range(100, 135, 5)))
     eventually(lambda: kubernetes.status(name, "Jammed") == kubernetes.status(name, "BootDiskIOError") == "True")
     assert kubernetes.conditions(name)["Jammed"]["reason"] == "PaperJam"
+
+
+async def test_a_patch_for_a_node_that_was_replaced_meanwhile_is_refused_by_its_uid(kubernetes, name):
+    api = Api(kubernetes.kubeconfig)
+    try:
+        [known] = [node for node in (await api.list_nodes())[0] if node.name == name]
+        kubernetes.kubectl("delete", "node", name)
+        kubernetes.create_node(name)
+        with pytest.raises(KubeError, match="422"):
+            await api.patch_conditions(known, [{"type": "GPUError", "status": "True"}])
+    finally:
+        await api.close()
+    assert set(kubernetes.conditions(name)) == {"Ready"}

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nodemend.text import printable
-from nodemend_agent import mounts
+from nodemend_agent import mounts, sysfs
 from nodemend_agent.checks.base import NoSource
 
 _BLOCK_BYTES = 4096
@@ -45,7 +45,7 @@ def find(host_root: Path) -> Root:
         names[name] = spare and names.get(name, True)
     frozen = bool({"ro", "emergency_ro"} & set(mount.options)) and mount.type in ("ext3", "ext4", "xfs", "btrfs")
     return Root(
-        folder.name, names, frozen and _text(folder / "ro") != "1" and not _declared_read_only(host_root), folder
+        folder.name, names, frozen and sysfs.text(folder / "ro") != "1" and not _declared_read_only(host_root), folder
     )
 
 
@@ -62,14 +62,16 @@ def _below(folder: Path, *, spare: bool, depth: int) -> Iterator[tuple[str, bool
         paths = [path.name for path in folder.glob("multipath/*")]
         yield from ((name, spare or len(controllers) > 1) for name in controllers + paths)
     legs = sorted(folder.glob("slaves/*"))
-    mirrored = _text(folder / "md/level") in _REDUNDANT_LEVELS or _text(folder / "dm/uuid").startswith("mpath-")
-    mirrored = mirrored or any("_rimage_" in _text(leg / "dm/name") for leg in legs)
+    mirrored = sysfs.text(folder / "md/level") in _REDUNDANT_LEVELS or sysfs.text(folder / "dm/uuid").startswith(
+        "mpath-"
+    )
+    mirrored = mirrored or any("_rimage_" in sysfs.text(leg / "dm/name") for leg in legs)
     for leg in legs:
         yield from _below(leg.resolve(), spare=spare or (mirrored and len(legs) > 1), depth=depth + 1)
 
 
 def _declared_read_only(host_root: Path) -> bool:
-    rows = map(str.split, _text(host_root / "etc/fstab").splitlines())
+    rows = map(str.split, sysfs.text(host_root / "etc/fstab").splitlines())
     return any(len(row) > 3 and row[0][0] != "#" and row[1] == "/" and "ro" in row[3].split(",") for row in rows)
 
 
@@ -98,10 +100,3 @@ def is_shut_down(host_root: Path) -> bool:
     except OSError as error:
         return error.errno == errno.EIO
     return False
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""

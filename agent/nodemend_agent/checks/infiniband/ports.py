@@ -4,6 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
+from nodemend_agent import sysfs
 from nodemend_agent.checks.base import CannotRun
 
 # The growth between two runs that counts. The other counters are about congestion or the far end.
@@ -34,33 +35,26 @@ def read(host_root: Path) -> dict[str, Port]:
         # On a host, virtual functions come and go with pods. In a virtual machine they have no such link, and count.
         if (card / "device/physfn").exists():
             continue
-        name, state = f"{card.name}/{folder.name}", _text(folder / "state")
+        name, state = f"{card.name}/{folder.name}", sysfs.text(folder / "state")
         if state not in _STATES:
             raise CannotRun(f"port {name} has the state {state!r}")
-        rate = re.match(r"([0-9]{1,5}(?:\.[0-9]+)?) Gb/sec \(", _text(folder / "rate"))
+        rate = re.match(r"([0-9]{1,5}(?:\.[0-9]+)?) Gb/sec \(", sysfs.text(folder / "rate"))
         counts = {
-            counter: _text(folder / "counters" / counter) for counter in ("link_downed", *GROWTH) if _STATES[state]
+            counter: sysfs.text(folder / "counters" / counter) for counter in ("link_downed", *GROWTH) if _STATES[state]
         }
         place = (card / "device").resolve().name if (card / "device").is_symlink() else card.name
         ports[f"{place}/{folder.name}"] = Port(
             name,
             _STATES[state],
-            ", ".join(filter(None, (text.partition(": ")[2] for text in (state, _text(folder / "phys_state"))))),
+            ", ".join(filter(None, (text.partition(": ")[2] for text in (state, sysfs.text(folder / "phys_state"))))),
             float(rate[1]) if rate else None,
             {counter: int(text) for counter, text in counts.items() if re.fullmatch(r"[0-9]{1,20}", text)},
         )
     return ports
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
 def handed_on(host_root: Path, key: str) -> bool:
     """Whether a card that is gone from our view was given to a virtual machine, or can have been to a pod."""
     driver = host_root / "sys/bus/pci/devices" / key.partition("/")[0] / "driver"
-    exclusive = _text(host_root / "sys/module/ib_core/parameters/netns_mode") == "N"
+    exclusive = sysfs.text(host_root / "sys/module/ib_core/parameters/netns_mode") == "N"
     return driver.exists() and (exclusive or "vfio" in driver.resolve().name)
