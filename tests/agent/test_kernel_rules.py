@@ -225,6 +225,7 @@ def test_details_are_typed():
     [
         "{}",
         "{}\r",
+        "an earlier line\r{}",
         "\ufeff{}",
         "[   12.345678] {}",
         "[1234567.345678][T1946] {}",

@@ -62,10 +62,11 @@ def _below(folder: Path, *, spare: bool, depth: int) -> Iterator[tuple[str, bool
         paths = [path.name for path in folder.glob("multipath/*")]
         yield from ((name, spare or len(controllers) > 1) for name in controllers + paths)
     legs = sorted(folder.glob("slaves/*"))
-    mirrored = sysfs.text(folder / "md/level") in _REDUNDANT_LEVELS or sysfs.text(folder / "dm/uuid").startswith(
-        "mpath-"
+    mirrored = (
+        sysfs.text(folder / "md/level") in _REDUNDANT_LEVELS
+        or sysfs.text(folder / "dm/uuid").startswith("mpath-")
+        or any("_rimage_" in sysfs.text(leg / "dm/name") for leg in legs)  # LVM's own RAID
     )
-    mirrored = mirrored or any("_rimage_" in sysfs.text(leg / "dm/name") for leg in legs)
     for leg in legs:
         yield from _below(leg.resolve(), spare=spare or (mirrored and len(legs) > 1), depth=depth + 1)
 

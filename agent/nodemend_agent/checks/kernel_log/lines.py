@@ -87,6 +87,7 @@ class Splitter:
     def feed(self, chunk: bytes) -> list[str]:
         if b"\0" in chunk:  # a crash leaves a run of NUL in a log file, in place of the end of a line
             chunk = _HOLE.sub(b"\n", chunk).replace(b"\0", b"")
+        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         finished, newline, rest = (self._unfinished + chunk).rpartition(b"\n")
         self._unfinished = rest[:MAX_LINE_BYTES]
         return finished.decode(errors="replace").split("\n") if newline else []

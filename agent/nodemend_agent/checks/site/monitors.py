@@ -173,7 +173,7 @@ class FileLog(_LogMonitor):
         try:
             while (chunk := await in_thread(self._read)) is not None:
                 for line in self._splitter.feed(chunk):
-                    self._take_line(line.rstrip("\r"))
+                    self._take_line(line)
                 if time.monotonic() > until:
                     break
         except OSError as error:
