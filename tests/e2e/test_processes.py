@@ -95,7 +95,7 @@ def test_state_that_is_slow_to_read_is_taken_up_when_it_arrives(site, machine):
     eventually(lambda: "hangs" in agent.output and connected(site))
     file.write_bytes(state)
     eventually(file.is_file)
-    machine.print(XID_79)
+    machine.print(XID_79 + " Again.")  # the very same bytes would pass for the part of the file that was read
     eventually(lambda: site.faults() == {OFF_THE_BUS: 2})
 
 
