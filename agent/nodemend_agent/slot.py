@@ -64,7 +64,7 @@ class Slot:
         self._on_change()
 
     def run_now(self) -> None:
-        if self.result.suspects and self._state != pb.CHECK_STATE_FAILING:
+        if self.result.suspects:
             return  # a run is due soon anyway, and one right now would confirm what is only a reset in progress
         self._due = min(self._due, asyncio.get_running_loop().time())
         self._again_in = 0
@@ -105,6 +105,7 @@ class Slot:
 
     async def run_once(self, *, alone: bool = True) -> None:
         """A run past its deadline fails. Unless `alone`, it is still awaited, so that no second one starts."""
+        before = self.result
         run = asyncio.create_task(self.check.run())
         try:
             await asyncio.wait([run], timeout=self.check.deadline)
@@ -123,6 +124,8 @@ class Slot:
             self._set(pb.CHECK_STATE_FAILING, f"internal error: {error!r}", error)
         finally:
             run.cancel()
+        if self.result is before and before.suspects:  # with no verdict in between, two sightings are not in a row
+            self.result = dataclasses.replace(before, suspects=())
 
     def _record(self, run: Result, alone: bool) -> None:
         result = settle(self.check.name, run, self.result, time.time_ns(), unconfirmed=alone)
@@ -132,9 +135,8 @@ class Slot:
         wishes = [self._again_in, run.again_in, RETRY_SECONDS if result.suspects else None]
         self._again_in = min(wish for wish in wishes if wish is not None)
         if result.suspects and self._state == pb.CHECK_STATE_PENDING and not run.problem:
-            self._set(
-                pb.CHECK_STATE_PENDING, f"to be confirmed: {result.suspects[0].message}"
-            )  # not yet "checked and clean"
+            # It must not pass for checked and clean, even for a moment.
+            self._set(pb.CHECK_STATE_PENDING, f"to be confirmed: {result.suspects[0].message}")
         else:
             self._set(pb.CHECK_STATE_FAILING if run.problem else pb.CHECK_STATE_OK, run.problem)
 

@@ -134,6 +134,8 @@ async def test_an_earlier_boots_lines_in_a_file_do_not_count(disk, machine):
 async def test_one_leg_of_a_mirror_does_not_count_while_the_mirror_works(disk, machine):
     mirror(machine)
     assert await disk.after(90, error("sdb")) == []
+    disk.reads = "slow"
+    assert await disk.after(90, error("sdb")) == []
     disk.reads = "fail"
     assert await disk.after(32, error("sdb")) == ["boot-disk:io-errors:md0 critical replace"]
 
@@ -215,7 +217,7 @@ def test_this_machines_own_root_is_found_and_read():
     assert not devices.read_fails(Path("/"), root)
 
 
-@pytest.mark.parametrize(("code", "fails"), [(errno.EIO, True), (errno.EACCES, False), (errno.ENOENT, False)])
+@pytest.mark.parametrize(("code", "fails"), [(errno.EIO, True), (errno.EACCES, None), (errno.ENOENT, None)])
 def test_only_the_disks_own_refusal_is_a_failed_read(machine, monkeypatch, code, fails):
     def refuse(path, flags):
         assert flags & os.O_DIRECT
@@ -227,6 +229,14 @@ def test_only_the_disks_own_refusal_is_a_failed_read(machine, monkeypatch, code,
     assert devices.read_fails(machine.root, root) == fails
     root.folder.rmdir()
     assert devices.read_fails(machine.root, root)
+
+
+async def test_with_neither_the_log_nor_the_device_there_is_no_verdict(machine):
+    machine.root_on("sda")
+    log = KernelLog(machine.root, machine.root / "absent", Policy())
+    probe = Probe(BootDisk(machine.config(), Policy(), log))
+    await Probe(log).run()
+    assert (await probe.run(), probe.status) == ([], "failing: neither the kernel log nor /dev/sda can be read")
 
 
 async def test_a_read_that_really_blocks_holds_one_thread_and_not_the_check(machine, monkeypatch):

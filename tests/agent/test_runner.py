@@ -12,6 +12,7 @@ from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
 from nodemend_agent.runner import Runner
 from nodemend_agent.stream import backoff
 from tests.support.builders import full_disk, xid
+from tests.support.probe import Probe
 
 pytestmark = pytest.mark.looptime
 
@@ -136,6 +137,14 @@ async def test_a_suspect_is_looked_at_again_soon_and_the_check_is_not_called_cle
         assert (state(runner), runner.findings()) == (pb.CHECK_STATE_PENDING, [])
         await asyncio.sleep(2)
         assert (state(runner), len(runner.findings())) == (pb.CHECK_STATE_OK, 1)
+
+
+async def test_two_sightings_with_a_failed_run_between_them_confirm_nothing():
+    check = Scripted(name="gpu")
+    probe = Probe(check)
+    for outcome in [Result(suspects=[full_disk()]), CannotRun("busy"), Result(suspects=[full_disk()])]:
+        check.outcome = outcome
+        assert await probe.run() == []
 
 
 async def test_a_check_on_request_runs_only_when_it_is_named():

@@ -24,12 +24,14 @@ class BootDisk(Recording):
     def __init__(self, config: AgentConfig, policy: Policy, kernel_log: KernelLog) -> None:
         super().__init__(policy)
         self._config = config
+        self._kernel_log = kernel_log
         self._episodes = Episodes()
         self._announced: dict[str, Sighting] = {}  # file systems that the kernel gave up on, by device
         self._root: devices.Root | None = None
         self._survey: asyncio.Future[None] | None = None
         self._survey_began = 0.0
-        self._read_fails = self._shut_down = False
+        self._read_fails: bool | None = False
+        self._shut_down = False
         self._wake: Callable[[], None] = lambda: None
         self._errors = self._errors_at_good_read = 0
         kernel_log.sighting_listeners.append(self._hear)
@@ -64,9 +66,10 @@ class BootDisk(Recording):
         if root is None:
             raise CannotRun("the devices under the root file system cannot be read")
         ongoing = {name: e for name, e in self._episodes.ongoing(now).items() if name in root.names}
-        # The kernel limits its log's rate, so silence there proves nothing, and the read decides. But a read that only
-        # hangs counts only until one has worked: a disk that is merely swamped is slow too.
-        if (ongoing and self._errors > self._errors_at_good_read) if hanging_for else self._read_fails:
+        # The kernel limits its log's rate, so silence there proves nothing, and the read decides. A read that hangs
+        # counts only until one has worked: a disk that is merely swamped is slow too.
+        in_doubt = self._errors > self._errors_at_good_read and not all(root.names[name] for name in ongoing)
+        if in_doubt if hanging_for else self._read_fails:
             why = next((episode.message for episode in ongoing.values()), "a direct read failed")
             for name in {root.device, *ongoing}:
                 self._episodes.error(name, why, now)
@@ -84,9 +87,11 @@ class BootDisk(Recording):
         if root.read_only and not boot.is_young(self._config.host_root, self._config.boot_grace):
             suspects.append(state("boot-disk", "mounted-read-only", root.device, "the root file system is read-only"))
         stalled = state("boot-disk", "stalled", root.device, f"a direct read has hung for {LASTING_SECONDS:g} s")
+        blind = self._read_fails is None and self._kernel_log.readable is False
         return Result(
             [*self.recorded(), *([stalled] if hanging_for >= LASTING_SECONDS else [])],
             suspects=suspects,
+            problem=f"neither the kernel log nor /dev/{root.device} can be read" if blind else "",
             again_in=WAIT_SECONDS if ongoing else None,
         )
 
@@ -113,7 +118,7 @@ class BootDisk(Recording):
         self._read_fails = await in_thread(lambda: devices.read_fails(host_root, root))
         if self._read_fails:
             self._errors += 1
-        else:
+        elif self._read_fails is not None:
             self._errors_at_good_read = errors
 
     def _once(self, code: str, root: devices.Root, message: str) -> None:

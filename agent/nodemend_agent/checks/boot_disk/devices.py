@@ -76,8 +76,8 @@ def _declared_read_only(host_root: Path) -> bool:
     return any(len(row) > 3 and row[0][0] != "#" and row[1] == "/" and "ro" in row[3].split(",") for row in rows)
 
 
-def read_fails(host_root: Path, root: Root) -> bool:
-    """Whether the disk itself refuses a read. No permission or no device node says nothing about the disk."""
+def read_fails(host_root: Path, root: Root) -> bool | None:
+    """Whether the disk itself refuses a read. None when we may not try, or have no device node."""
     if not root.folder.exists() and (host_root / "sys/dev/block").exists():
         return True  # the kernel has removed it
     try:
@@ -91,7 +91,7 @@ def read_fails(host_root: Path, root: Root) -> bool:
         finally:
             os.close(descriptor)
     except OSError as error:
-        return error.errno in _DEVICE_ERRORS
+        return error.errno in _DEVICE_ERRORS or None
 
 
 def is_shut_down(host_root: Path) -> bool:
