@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
+from nodemend.config import AgentConfig
+from nodemend_agent import sysfs
+
 
 def uptime(host_root: Path) -> float | None:
     try:
-        return float((host_root / "proc/uptime").read_text().partition(" ")[0])
-    except (OSError, ValueError):
+        return float(sysfs.text(host_root / "proc/uptime").partition(" ")[0])
+    except ValueError:
         return None
 
 
-def is_young(host_root: Path, grace: float) -> bool:
+def is_young(config: AgentConfig) -> bool:
     """Whether drivers may still be loading and links training."""
-    seconds = uptime(host_root)
-    return seconds is not None and seconds < grace
+    seconds = uptime(config.host_root)
+    return seconds is not None and seconds < config.boot_grace

@@ -1,12 +1,12 @@
 """The host's mounted file systems."""
 
-import contextlib
 import os
 import re
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+from nodemend_agent import sysfs
 from nodemend_agent.checks.base import CannotRun
 
 
@@ -19,7 +19,7 @@ class Mount(NamedTuple):
 
 
 def read(host_root: Path) -> list[Mount]:
-    """Init's mounts, since the agent may have a mount namespace of its own. None when init is hidden from us."""
+    """Init's mounts, since the agent may have a mount namespace of its own. Empty when init is hidden from us."""
     try:
         text = os.fsdecode((host_root / "proc/1/mountinfo").read_bytes())
     except (FileNotFoundError, PermissionError):
@@ -48,9 +48,8 @@ class PodVolumes:
         self._fresh_until = 0.0
 
     def __contains__(self, name: str) -> bool:
-        device = ""
-        with contextlib.suppress(OSError):  # a volume that was detached by force is gone from sysfs, but still mounted
-            device = (self._host_root / "sys/class/block" / name / "dev").read_text().strip()
+        # A volume that was detached by force is gone from sysfs, but still mounted.
+        device = sysfs.text(self._host_root / "sys/class/block" / name / "dev")
         try:
             if time.monotonic() >= self._fresh_until:  # a node has thousands of mounts, and lines come in storms
                 self._mounts, self._fresh_until = read(self._host_root), time.monotonic() + 1

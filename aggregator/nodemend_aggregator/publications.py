@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 
 from nodemend.adapters import Publisher
 from nodemend.config import Intervals
-from nodemend.policy import serious
+from nodemend.policy import broken_checks, serious
 from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, Node
 from nodemend_aggregator.settings import Settings
-from nodemend_aggregator.views import BROKEN_CHECK
 
 
 @dataclasses.dataclass(slots=True)
@@ -92,5 +91,5 @@ class Publications:
 def _troubles(node: Node) -> dict[object, int]:
     """A change is for the worse when one of these appears or rises."""
     troubles: dict[object, int] = {("fault", fault.id): fault.level for fault in serious(node.faults)}
-    troubles |= {("check", check.name): 1 for check in node.checks if check.state in BROKEN_CHECK}
+    troubles |= {("check", check.name): 1 for check in broken_checks(node.checks)}
     return troubles | {"silent": node.agent_state == AGENT_STATE_SILENT, "held": node.HasField("hold")}

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from nodemend import limits
 from nodemend.kinds import among
-from nodemend.policy import Policy, covers, worst_first
+from nodemend.policy import Policy, worst_first
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Hello, Report
 from nodemend.v1.cluster_pb2 import Node
@@ -43,7 +43,7 @@ def apply_report(
     clearances = {} if new_boot else {clearance.id: clearance for clearance in before.clearances}
     found: dict[str, pb.Fault] = {}
     for finding in report.findings:
-        if finding.id in clearances and covers(clearances[finding.id], finding):
+        if finding.id in clearances and _covers(clearances[finding.id], finding):
             continue
         clearances.pop(finding.id, None)
         if states[finding.check] != pb.CHECK_STATE_DISABLED:
@@ -84,6 +84,11 @@ def apply_report(
         untried = check.state == pb.CHECK_STATE_PENDING and not check.message
         record.checks.append(earlier.get(check.name, check) if untried else check)
     return Outcome(record, ended)
+
+
+def _covers(clearance: pb.Clearance, finding: pb.Finding) -> bool:
+    """Whether the finding has not occurred since the operator cleared it."""
+    return finding.last_seen.ToNanoseconds() <= clearance.last_seen.ToNanoseconds()
 
 
 def _why_over(fault: pb.Fault, state: pb.CheckState.ValueType | None, report: Report) -> EndReason | None:

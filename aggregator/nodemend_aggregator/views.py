@@ -2,12 +2,11 @@
 
 from fnmatch import fnmatchcase
 
+from nodemend.policy import broken_checks
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1 import fault_pb2
 from nodemend_aggregator import records
 from nodemend_aggregator.presence import Presence
-
-BROKEN_CHECK = (fault_pb2.CHECK_STATE_FAILING, fault_pb2.CHECK_STATE_STALE)
 
 
 def view(record: pb.Node, presence: Presence) -> pb.Node:
@@ -26,7 +25,7 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
         reasons = {
             pb.ATTENTION_FAULT: node.health in (pb.HEALTH_DEGRADED, pb.HEALTH_UNHEALTHY),
             pb.ATTENTION_SILENT: presence.silent,
-            pb.ATTENTION_CHECK: any(check.state in BROKEN_CHECK for check in node.checks),
+            pb.ATTENTION_CHECK: bool(broken_checks(node.checks)),
             pb.ATTENTION_THROTTLED: presence.throttled_until is not None,
             pb.ATTENTION_HELD: node.HasField("hold"),
         }

@@ -108,6 +108,6 @@ def title(fault: pb.Fault) -> str:
     return " ".join(filter(None, words))
 
 
-def covers(clearance: pb.Clearance, finding: pb.Finding) -> bool:
-    """Whether the operator cleared this finding and it has not occurred since."""
-    return clearance.id == finding.id and finding.last_seen.ToNanoseconds() <= clearance.last_seen.ToNanoseconds()
+def broken_checks(checks: Iterable[pb.CheckStatus]) -> list[pb.CheckStatus]:
+    """Those that should be giving a verdict, and are not."""
+    return [check for check in checks if check.state in (pb.CHECK_STATE_FAILING, pb.CHECK_STATE_STALE)]

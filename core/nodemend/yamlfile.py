@@ -25,16 +25,21 @@ def load(path: Path, shape: type[T]) -> T:
     return convert(parse(path), shape, path)
 
 
-def parse(path: Path) -> yaml.Node | None:
-    """The file's syntax tree, or None when there is nothing in it."""
+def read_bounded(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ConfigError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-        tree: yaml.Node | None = yaml.compose(data, Loader=yaml.SafeLoader)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    return data
+
+
+def parse(path: Path) -> yaml.Node | None:
+    """The file's syntax tree, or None when there is nothing in it."""
+    try:
+        tree: yaml.Node | None = yaml.compose(read_bounded(path), Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nodemend import kinds, limits
 from nodemend.kinds import Area
-from nodemend.policy import serious, title
+from nodemend.policy import broken_checks, serious, title
 from nodemend.text import printable, word
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, Node
@@ -66,8 +66,7 @@ def desired(node: Node, prefix: str) -> dict[str, Condition]:
     else:
         conditions["AgentSilent"] = _condition("False", "AgentHeard", "the agent is reporting")
 
-    broken = [c for c in node.checks if c.state in (pb.CHECK_STATE_FAILING, pb.CHECK_STATE_STALE)]
-    if broken:
+    if broken := broken_checks(node.checks):
         why = "; ".join(f"{check.name}: {check.message or word(check, 'state')}" for check in broken)
         conditions["CheckFailing"] = _condition("True", "CheckCannotRun", why)
     else:

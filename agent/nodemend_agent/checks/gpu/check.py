@@ -150,7 +150,7 @@ class Gpus(Check):
         found = [state("gpu", code, at, message) for (at, code), message in verdicts.items() if message]
         suspects = [finding for finding in found if finding.code in _PASSING]
         findings = [finding for finding in found if finding.code not in _PASSING]
-        if suspects and boot.is_young(self._config.host_root, self._config.boot_grace):
+        if suspects and boot.is_young(self._config):
             if not findings:
                 raise NotReady(f"the node has just booted: {suspects[0].message}")
             suspects = []

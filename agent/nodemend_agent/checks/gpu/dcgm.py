@@ -149,7 +149,7 @@ class DcgmHealth(Check):
         except (ValueError, RecursionError) as error:
             raise CannotRun(f"dcgmi printed something new: {error}") from None
         links = [finding for finding in found if finding.code == "nvlink"]
-        if links and boot.is_young(self._config.host_root, self._config.boot_grace):
+        if links and boot.is_young(self._config):
             raise NotReady("the node has just booted, and NVLinks may still be training")
         return Result([finding for finding in found if finding not in links], suspects=links)
 

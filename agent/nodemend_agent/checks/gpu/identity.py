@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent import sysfs
 
 PCI = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?"
 _KINDS = {"xid", "gpu-off-bus", "gpu-init", "pcie-aer", "gpu", "nvlink", "dcgm", "dcgm-diag"}
@@ -45,11 +46,6 @@ def on_the_bus(host_root: Path) -> dict[str, str]:
     """The driver of each NVIDIA GPU on the PCI bus, by address. It is empty for one that has none."""
     drivers = {}
     for device in (host_root / "sys/bus/pci/devices").glob("*"):
-        try:
-            if (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text().startswith(
-                "0x03"
-            ):
-                drivers[device.name] = (device / "driver").resolve().name if (device / "driver").is_symlink() else ""
-        except OSError:
-            continue  # it left the bus just now
+        if sysfs.text(device / "vendor") == "0x10de" and sysfs.text(device / "class").startswith("0x03"):
+            drivers[device.name] = (device / "driver").resolve().name if (device / "driver").is_symlink() else ""
     return drivers

@@ -137,7 +137,7 @@ class NvLink(Recording):
         if down:
             for index in await self._in_mig_mode():
                 down.pop(index, None)  # MIG turns a GPU's links off
-        if down and boot.is_young(self._config.host_root, self._config.boot_grace):
+        if down and boot.is_young(self._config):
             raise NotReady("the node has just booted, and NVLinks may still be training")
         devices = {index: identity.by_index(index, links.uuid) for index, links in gpus.items()}
         for links in wired.values():
@@ -157,9 +157,7 @@ class NvLink(Recording):
         except CannotRun as error:
             return str(error)
         # Training counts errors too.
-        grew = (
-            {} if boot.is_young(self._config.host_root, self._config.boot_grace) else growing(self._counters, counters)
-        )
+        grew = {} if boot.is_young(self._config) else growing(self._counters, counters)
         for (index, link), counter in grew.items():
             device, details = identity.by_index(index)
             code = "errors-persist" if (index, link) in self._grew else "errors"

@@ -43,7 +43,7 @@ class InfiniBand(Recording):
         self._had_ports = self._had_ports or bool(present or self._fabric.baseline or expected)
         if not self._had_ports:
             raise NoSource(f"{root / 'sys/class/infiniband'} has no ports")
-        young = boot.is_young(root, self._config.boot_grace)
+        young = boot.is_young(self._config)
         if not young:  # ports come and go during a boot, such as when two are bonded into one
             for key in [key for key in self._fabric.baseline if key not in present and ports.handed_on(root, key)]:
                 del self._fabric.baseline[key]

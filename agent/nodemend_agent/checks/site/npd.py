@@ -11,7 +11,7 @@ from nodemend import limits
 from nodemend.errors import ConfigError
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend.yamlfile import MAX_BYTES
+from nodemend.yamlfile import read_bounded
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
@@ -81,17 +81,11 @@ def load(path: Path) -> Monitor:
         return {key.lower(): value for key, value in pairs if value is not None}
 
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
-        document = json.loads(data, object_pairs_hook=fold)
+        document = json.loads(read_bounded(path), object_pairs_hook=fold)
         if isinstance(document, dict) and "plugin" not in document:
             raise ValueError("it has no `plugin`; only custom-plugin and log monitors can be loaded")
         monitor = msgspec.convert(document, Monitor)
         _validate(monitor)
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(printable(f"{path}: {error}")) from None
     monitor.source = monitor.source or path.stem
