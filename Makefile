@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 GENERATED ?= core
-DEBIAN_LAB := openipmi monitoring-plugins-basic systemd-journal-remote slurmctld slurmd slurm-client munge iproute2
+DEBIAN_LAB := openipmi monitoring-plugins-basic systemd systemd-journal-remote slurmctld slurmd slurm-client munge iproute2
 SUITE ?= trixie
 
 .PHONY: up test quick lint generate docs lab slurm-root

@@ -53,7 +53,7 @@ class Kubernetes:
                 *("--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key", "--token-auth-file=tokens.csv"),
                 *("--service-account-key-file=tls.key", "--service-account-signing-key-file=tls.key"),
                 *("--service-account-issuer=https://127.0.0.1", "--service-cluster-ip-range=10.96.0.0/24"),
-                *("--audit-policy-file=audit.json", "--audit-log-path=audit.log"),
+                *("--audit-policy-file=audit.json", "--audit-log-path=audit.log", "--allow-privileged"),
             ],
             folder / "apiserver.log",
             cwd=folder,
