@@ -40,6 +40,11 @@ lab: .venv/.dev  ## The real servers: conda-forge's in .lab/, and as root Debian
 	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(DEBIAN_LAB); \
 	else echo "For the BMC, Nagios, journal and Slurm tests, also install these system packages: $(DEBIAN_LAB)"; fi
+	@# Unpacked and not installed: before Debian 13 it comes with the server, which would be started.
+	@if command -v apt-get >/dev/null && ! command -v promtool >/dev/null && ! test -x .lab/bin/promtool; then \
+	  { [ "$$(id -u)" != 0 ] || apt-get update -qq; } && deb=$$(mktemp -d) && trap 'rm -r "$$deb"' EXIT && cd "$$deb" && \
+	  { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null && \
+	  dpkg-deb -x *.deb . && cp usr/bin/promtool "$(CURDIR)/.lab/bin/"; fi
 
 slurm-root:  ## Another release of Slurm, from the Debian release SUITE. It needs root and debootstrap.
 	mkdir -p .lab

@@ -5,8 +5,10 @@ import logging
 
 from nodemend.config import AgentConfig
 from nodemend.policy import Policy
+from nodemend.supervision import PROGRESS_SECONDS, Supervision
 from nodemend_agent import identity, stream
 from nodemend_agent.checks.catalogue import all_checks
+from nodemend_agent.keys import Keys
 from nodemend_agent.memory import PATIENCE_SECONDS, Memory
 from nodemend_agent.reboot import Reboot
 from nodemend_agent.runner import Runner
@@ -14,8 +16,10 @@ from nodemend_agent.runner import Runner
 log = logging.getLogger(__name__)
 
 
-async def run(config: AgentConfig) -> None:
+async def run(config: AgentConfig, supervision: Supervision | None = None) -> None:
     """Until cancelled."""
+    supervisor = supervision or Supervision()
+    keys = Keys(config.tls_dir) if config.tls_dir else None
     hello = identity.introduce(config)
     reboot = Reboot(config.reboot_command, hello.boot_id)
 
@@ -25,11 +29,18 @@ async def run(config: AgentConfig) -> None:
     async def work(runner: Runner) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(runner.run())
-            await stream.stay_connected(config.aggregator, hello, runner, reboot)
+            tasks.create_task(stream.stay_connected(config.aggregator, hello, runner, reboot, keys))
+            supervisor.ready(f"checking {hello.node}")
+            while True:
+                if runner.is_working(asyncio.get_running_loop().time()):
+                    supervisor.progress()
+                await asyncio.sleep(PROGRESS_SECONDS)
 
     runner = new_runner()
     memory = Memory(config.state_dir, hello.node, hello.boot_id, runner)
     async with asyncio.TaskGroup() as tasks:
+        if keys:
+            tasks.create_task(keys.follow())
         loading = tasks.create_task(memory.load())
         await asyncio.wait([loading], timeout=PATIENCE_SECONDS)
         if not loading.done():

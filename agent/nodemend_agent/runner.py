@@ -14,6 +14,8 @@ from nodemend.v1.agent_pb2 import Welcome
 from nodemend_agent.checks.base import Check
 from nodemend_agent.slot import Slot
 
+STUCK_SECONDS = 60.0
+
 
 class Runner:
     def __init__(self, checks: Sequence[Check], disabled: Collection[str] = ()) -> None:
@@ -73,6 +75,11 @@ class Runner:
         for clearance in clearances:
             for slot in self.slots.values():
                 slot.clear(clearance)
+
+    def is_working(self, now: float) -> bool:
+        """A check that hangs is the node's trouble, and is reported. When all do, it may be the agent's."""
+        lateness = [slot.overdue(now) for slot in self._enabled() if not slot.check.on_request]
+        return min(lateness, default=0) < STUCK_SECONDS
 
     def statuses(self) -> list[pb.CheckStatus]:
         return [slot.status() for slot in self.slots.values()]

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import uuid
+from pathlib import Path
 
 from nodemend import __version__
 from nodemend.policy import Policy
@@ -12,6 +13,7 @@ from nodemend_agent.checks.base import Result
 from nodemend_agent.checks.kernel_log import lines
 from nodemend_agent.checks.kernel_log.rules import Matcher
 from nodemend_agent.checks.ledger import Recording
+from nodemend_agent.keys import Keys
 from nodemend_agent.runner import Runner
 
 MISHAPS = [
@@ -35,14 +37,19 @@ class _MadeUpKernel(Recording):
         return Result(self.recorded())
 
 
-async def run(address: str, number: int) -> None:
+def name(number: int) -> str:
+    return f"sim-{number:03}"
+
+
+async def run(address: str, number: int, tls_dir: Path | None = None) -> None:
     """Works for a while, has a mishap, reboots, and so on. Node 1 loses a GPU at once, so there is something to see."""
     mishap, calm = (MISHAPS[0], 1.0) if number == 1 else _fate()
+    keys = Keys(tls_dir) if tls_dir else None
     while True:
         kernel = _MadeUpKernel(Policy())
         runner = Runner([kernel])
         hello = Hello(
-            node=f"sim-{number:03}",
+            node=name(number),
             boot_id=str(uuid.uuid4()),
             labels={"nodemend/simulated": "true"},
             version=__version__,
@@ -50,7 +57,9 @@ async def run(address: str, number: int) -> None:
             simulated=True,
         )
         async with asyncio.TaskGroup() as tasks:
-            boot = [tasks.create_task(runner.run()), tasks.create_task(stream.stay_connected(address, hello, runner))]
+            boot = list(
+                map(tasks.create_task, [runner.run(), stream.stay_connected(address, hello, runner, keys=keys)])
+            )
             await asyncio.sleep(calm)
             kernel.print(mishap)
             runner.run_now([])

@@ -8,15 +8,17 @@ from collections.abc import Iterator
 
 import grpc
 
-from nodemend.client import describe
+from nodemend.connection import describe
 from nodemend.errors import NodemendError
 from nodemend.text import printable
-from nodemend.transport import CLIENT_OPTIONS, RECONNECT_SECONDS
+from nodemend.tls import Bundle
+from nodemend.transport import CLIENT_OPTIONS, FAILOVER_OPTIONS, RECONNECT_SECONDS
 from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1.agent_pb2_grpc import AgentServiceStub
 from nodemend.v1.fault_pb2 import Reading
 from nodemend.values import Address
 from nodemend_agent import capacity
+from nodemend_agent.keys import Keys
 from nodemend_agent.outbox import Outbox
 from nodemend_agent.reboot import Reboot
 from nodemend_agent.runner import Runner
@@ -37,34 +39,79 @@ def backoff() -> Iterator[float]:
         ceiling = min(2 * ceiling, RECONNECT_SECONDS)
 
 
-async def stay_connected(address: str, hello: pb.Hello, runner: Runner, reboot: Reboot | None = None) -> None:
-    reboot = reboot or Reboot((), hello.boot_id)
+async def stay_connected(
+    addresses: str, hello: pb.Hello, runner: Runner, reboot: Reboot | None = None, keys: Keys | None = None
+) -> None:
+    """To whichever of the aggregators leads. They are tried side by side, so one that hangs delays nothing."""
     # A first report full of pending checks would only make the node's conditions flicker.
     await runner.first_results(FIRST_RESULTS_SECONDS)
-    loop = asyncio.get_running_loop()
-    delays, complaint = backoff(), ""
-    while True:
-        if hello.HasField("capacity") and not hello.capacity.address:
-            hello.capacity.address = await capacity.address_towards(Address(address))
-        started = loop.time()
-        try:
-            async with grpc.aio.insecure_channel(address, CLIENT_OPTIONS) as channel:
-                call = AgentServiceStub(channel).Connect()
-                welcome = await _greet(call, hello)
-                log.info("connected to the aggregator at %s as %s", address, hello.node)
-                complaint = ""
-                await _Stream(call, runner, reboot, welcome).run()
-            problem = f"the aggregator at {address} closed the stream"
-        except grpc.RpcError as error:
-            problem = describe(error, address)
-        except (TimeoutError, ConnectionError):
-            problem = f"the aggregator at {address} sent no welcome"
-        if problem != complaint:
-            log.warning("%s; retrying", printable(problem))
+    dialler = _Dialler(hello, runner, reboot or Reboot((), hello.boot_id), keys, failover="," in addresses)
+    async with asyncio.TaskGroup() as tasks:
+        for address in addresses.split(","):
+            tasks.create_task(dialler.keep_trying(Address(address)))
+
+
+class _Dialler:
+    def __init__(self, hello: pb.Hello, runner: Runner, reboot: Reboot, keys: Keys | None, *, failover: bool) -> None:
+        self._hello, self._runner, self._reboot, self._keys = hello, runner, reboot, keys
+        self._options = FAILOVER_OPTIONS if failover else CLIENT_OPTIONS
+        self._streams: set[_Stream] = set()
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    async def keep_trying(self, address: Address) -> None:
+        loop = asyncio.get_running_loop()
+        delays, complaint = backoff(), ""
+        while True:
+            started = loop.time()
+            await self._idle.wait()
+            welcomed, problem = await self._try(address)
+            if problem and (welcomed or problem != complaint) and self._idle.is_set():
+                log.warning("%s; retrying", printable(problem))
             complaint = problem
-        if loop.time() - started > STEADY_SECONDS:
-            delays = backoff()
-        await asyncio.sleep(next(delays))
+            if loop.time() - started > STEADY_SECONDS:
+                delays = backoff()
+            await asyncio.sleep(next(delays))
+
+    async def _try(self, address: Address) -> tuple[bool, str]:
+        """Gives whether it was welcomed, and how it ended."""
+        hello, bundle, welcomed = self._hello, self._keys.bundle if self._keys else None, False
+        if hello.HasField("capacity") and not hello.capacity.address:
+            hello.capacity.address = await capacity.address_towards(address)
+        try:
+            async with (
+                grpc.aio.secure_channel(address, bundle.for_client(), self._options)
+                if bundle
+                else grpc.aio.insecure_channel(address, self._options)
+            ) as channel:
+                call = AgentServiceStub(channel).Connect()
+                stream = _Stream(call, self._runner, self._reboot, self._keys, await _greet(call, hello))
+                log.info("connected to the aggregator at %s as %s", address, hello.node)
+                welcomed = True
+                with self._holding(stream):
+                    await stream.run(bundle)
+            return True, f"the aggregator at {address} closed the stream"
+        except _NewCertificate:
+            return True, ""
+        except grpc.RpcError as error:
+            return welcomed, describe(error, address, tls=bundle is not None)
+        except (TimeoutError, ConnectionError):
+            return False, f"the aggregator at {address} sent no welcome"
+
+    @contextlib.contextmanager
+    def _holding(self, stream: "_Stream") -> Iterator[None]:
+        self._streams.add(stream)
+        self._idle.clear()
+        try:
+            yield
+        finally:
+            self._streams.remove(stream)
+            if not self._streams:
+                self._idle.set()
+
+
+class _NewCertificate(Exception):
+    """The aggregator learns of one only from a new connection."""
 
 
 async def _greet(call: Call, hello: pb.Hello) -> pb.Welcome:
@@ -86,8 +133,9 @@ async def _write(call: Call, request: pb.ConnectRequest) -> None:
 class _Stream:
     """One connection. It starts from nothing, so its first report is the node's whole state."""
 
-    def __init__(self, call: Call, runner: Runner, reboot: Reboot, welcome: pb.Welcome) -> None:
+    def __init__(self, call: Call, runner: Runner, reboot: Reboot, keys: Keys | None, welcome: pb.Welcome) -> None:
         self._call = call
+        self._keys = keys
         self._reboot = reboot
         self._runner = runner
         self._outbox = Outbox(welcome)
@@ -96,16 +144,21 @@ class _Stream:
         self._readings: list[Reading] | None = None
         runner.configure(welcome)
 
-    async def run(self) -> None:
+    async def run(self, bundle: Bundle | None) -> None:
         with self._runner.listening() as news:
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    sending = tasks.create_task(self._send(news))
+                    chores = [tasks.create_task(self._send(news)), tasks.create_task(self._outlive(bundle))]
                     await self._receive(news, tasks)
-                    for task in (sending, *self._obeying):
+                    for task in (*chores, *self._obeying):
                         task.cancel()
-            except* grpc.RpcError as errors:
+            except* (grpc.RpcError, _NewCertificate) as errors:
                 raise errors.exceptions[0] from None
+
+    async def _outlive(self, bundle: Bundle | None) -> None:
+        if self._keys and bundle:
+            await self._keys.other_than(bundle)
+            raise _NewCertificate
 
     async def _receive(self, news: asyncio.Event, tasks: asyncio.TaskGroup) -> None:
         while isinstance(message := await self._call.read(), pb.ConnectResponse):
@@ -142,6 +195,8 @@ class _Stream:
                 self._outbox.doubt()
             case "reboot":
                 await self._reboot.end(command.reboot.boot_id)
+            case "renew" if self._keys:
+                await self._keys.renew(command.renew.chain)
             case _:
                 raise NodemendError("this agent is too old to know the command")
 

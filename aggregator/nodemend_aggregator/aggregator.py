@@ -1,4 +1,4 @@
-"""Puts the aggregator together, and reloads its configuration."""
+"""Puts the leading aggregator together, and reloads its configuration."""
 
 import asyncio
 import contextlib
@@ -9,18 +9,22 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from prometheus_client import Metric
 
+from nodemend import __version__
 from nodemend.adapters import Machines, Publisher, Relay, Scheduler
 from nodemend.config import AggregatorConfig
 from nodemend.errors import ConfigError
-from nodemend.transport import SERVER_OPTIONS
-from nodemend.v1 import agent_pb2_grpc, cluster_pb2_grpc
-from nodemend.v1.cluster_pb2 import Node
+from nodemend.supervision import PROGRESS_SECONDS, Supervision
+from nodemend.v1.access_pb2 import Certificate
+from nodemend.v1.cluster_pb2 import GetClusterResponse, Node
 from nodemend.v1.recovery_pb2 import Order
-from nodemend_aggregator import listener, records
+from nodemend.values import Address
+from nodemend_aggregator import listener, metrics, records
+from nodemend_aggregator.access.guard import Guard
+from nodemend_aggregator.access.issuer import Issuer
+from nodemend_aggregator.access.registry import Registry
+from nodemend_aggregator.access.upkeep import Upkeep
 from nodemend_aggregator.api import ClusterApi
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
@@ -29,13 +33,15 @@ from nodemend_aggregator.recovery.actions import AgentMachines
 from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
-from nodemend_aggregator.store.database import open_database
+from nodemend_aggregator.station import Station, running
 from nodemend_aggregator.store.store import Store, StoreError
 from nodemend_aggregator.sweep import keep_sweeping
 
 log = logging.getLogger(__name__)
-SERVICES = ("nodemend.v1.AgentService", "nodemend.v1.ClusterService")
-NEED_A_RESTART = ("listen", "state_dir", "kubernetes", "noded", "slurm", "machines", "publishers")
+NEED_A_RESTART = (
+    *("listen", "http", "state_dir", "tls_dir", "enrolment", "database", "lease"),
+    *("kubernetes", "noded", "slurm", "machines", "publishers"),
+)
 PRUNE_SECONDS = 600.0
 
 
@@ -43,12 +49,14 @@ class Stored(NamedTuple):
     records: list[Node]
     replacements: dict[str, float]
     pause: Order | None
+    certificates: list[Certificate]
 
 
 class Aggregator:
     def __init__(
         self,
         config: AggregatorConfig,
+        station: Station,
         store: Store,
         stored: Stored,
         publishers: Sequence[Publisher],
@@ -58,7 +66,7 @@ class Aggregator:
         publishers = [*(scheduler.publishers if scheduler else ()), *publishers]
         self._relay = relay = scheduler.relay if scheduler else None
         self.fleet = Fleet(store, stored.records)
-        self.address = config.listen
+        self._station = station
         self._started_with = config
         self._store = store
         self._publishers = publishers
@@ -79,11 +87,35 @@ class Aggregator:
             own_host=os.environ.get("NODEMEND_NODE") or socket.gethostname(),  # a pod's host name is its own
         )
         self._intake.scheduler_labels = self._controller.labels
+        self._registry = Registry(store, stored.certificates, self.fleet.records)
+        self._issuer = Issuer(self._registry, station.credentials, config.enrolment, self._controller.is_listed)
         self._reloaded = asyncio.Event()
         self._reload_problem = ""
 
+    @property
+    def address(self) -> Address:
+        return self._station.address
+
+    def state(self) -> GetClusterResponse:
+        """All but the counts of nodes."""
+        config, census, lease = self._settings.config, self._controller.census, self._station.lease
+        return GetClusterResponse(
+            version=__version__,
+            problems=self.problems(),
+            enforcing=config.mode == "enforce",
+            pause=self._controller.pause,
+            unavailable=census.unavailable,
+            max_unavailable=census.budget(config.recovery),
+            outages=census.outage_sizes(),
+            epoch=lease.epoch if lease else 0,
+            leader=self._station.name,
+        )
+
+    async def metrics(self) -> list[Metric]:
+        return [*metrics.of_recovery(self.state()), *await metrics.of_nodes(self.fleet)]
+
     def problems(self) -> list[str]:
-        problems = [self._reload_problem, self.fleet.store_problem]
+        problems = [self._reload_problem, self.fleet.store_problem, *self._station.problems()]
         return [*filter(None, problems), *(problem for adapter in self._adapters for problem in adapter.problems())]
 
     def reload(self, load: Callable[[], AggregatorConfig]) -> None:
@@ -127,66 +159,66 @@ class Aggregator:
         with self.fleet.listening(changed):
             await relay.run(levels_changed)
 
-    async def _rejudge_all(self) -> None:
+    async def _rejudge_all(self) -> bool:
         def rejudge(record: Node) -> records.Outcome:
             labels = self._controller.labels(record.name)
             return records.rejudge(record, self._settings.policy, self._settings.disabled, datetime.now(UTC), labels)
 
-        await asyncio.gather(*(self.fleet.edit(name, rejudge) for name in self.fleet.records))
+        try:
+            await asyncio.gather(*(self.fleet.edit(name, rejudge) for name in self.fleet.records))
+        except Refusal:  # the store is failing, or a node was forgotten meanwhile
+            return False
+        return True
 
     async def _keep_rejudging(self) -> None:
         while await self._reloaded.wait():
             self._reloaded.clear()
-            try:
-                await self._rejudge_all()
-            except Refusal:  # the store is failing, or a node was forgotten meanwhile
+            if not await self._rejudge_all():
                 await asyncio.sleep(1)
                 self._reloaded.set()
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        server = await self._server()
-        self.address = listener.bind(server, self.address)
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self.fleet.run())]
+        station, fleet, links = self._station, self.fleet, self._intake.links
+        guard = Guard(tls=bool(station.credentials), revoked=self._registry.is_revoked)
+        self._registry.on_change = guard.end_revoked_streams
+        api = ClusterApi(fleet, self._intake, self._store, self._controller, self._registry, self._issuer, self.state)
+        servicers = listener.Servicers(self._intake, api, self._issuer)
+        async with running(fleet.run(), self._show_progress()):
             # The policy may have changed while we were down, and the old verdicts must not be published.
-            await self._rejudge_all()
-            for name in self.fleet.records:
+            while not await self._rejudge_all():  # noqa: ASYNC110 (the store does not say when it works again)
+                await asyncio.sleep(1)
+            for name in fleet.records:
                 self._publications.restore(name)
-            jobs = [
-                keep_sweeping(self.fleet, self._settings, self._intake.links),
-                self._keep_pruning(),
-                self._keep_rejudging(),
-                self._controller.run(),
-                *([self._keep_relaying(self._relay)] if self._relay else []),
-            ]
-            tasks += map(group.create_task, [*jobs, *(publisher.run() for publisher in self._publishers)])
-            await server.start()
-            try:
-                with self.fleet.listening(self._publications.changed):
+            with fleet.listening(self._publications.changed):
+                async with (
+                    listener.listening(station.address, station.credentials, guard, servicers) as station.address,
+                    running(
+                        keep_sweeping(fleet, self._settings, links),
+                        Upkeep(fleet, links, self._registry, self._issuer, self._settings).run(),
+                        self._keep_pruning(),
+                        self._keep_rejudging(),
+                        self._controller.run(),
+                        *([self._keep_relaying(self._relay)] if self._relay else []),
+                        *(publisher.run() for publisher in self._publishers),
+                    ),
+                ):
+                    station.leader = self
+                    station.supervision.ready(f"leading on {station.address}")
                     yield
-            finally:
-                await server.stop(grace=None)
-                for task in tasks:
-                    task.cancel()
 
-    async def _server(self) -> grpc.aio.Server:
-        server = grpc.aio.server(options=SERVER_OPTIONS)
-        api = ClusterApi(self.fleet, self._intake, self._store, self._controller, self._settings, self.problems)
-        agent_pb2_grpc.add_AgentServiceServicer_to_server(self._intake, server)
-        cluster_pb2_grpc.add_ClusterServiceServicer_to_server(api, server)
-        checks = health.aio.HealthServicer()
-        for service in SERVICES:
-            await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection([*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-        return server
+    async def _show_progress(self) -> None:
+        while True:
+            await self.fleet.moves()
+            self._station.progress()
+            await asyncio.sleep(PROGRESS_SECONDS)
 
     async def _keep_pruning(self) -> None:
         while True:
             limit = self._settings.config.history
             try:
                 await self._store.prune(datetime.now(UTC) - limit.retention.delta, limit.max_faults)
+                await self._registry.prune()
             except StoreError as error:
                 log.error("cannot prune the history: %s", error)
             await asyncio.sleep(min(PRUNE_SECONDS, limit.retention))
@@ -200,13 +232,15 @@ async def start(
     scheduler: Scheduler | None = None,
     machines: Machines | None = None,
     insecure: bool = False,
+    supervision: Supervision | None = None,
 ) -> AsyncIterator[Aggregator]:
-    """Serves for the length of the block."""
-    listener.require_allowed(config.listen, insecure=insecure)
-    with open_database(config.state_dir) as engine:
-        store = Store(engine)
+    """Serves for the length of the block. With PostgreSQL it stands by first, and LeaseLost ends the block."""
+    station = Station(config, supervision or Supervision(), insecure=insecure)
+    async with station.leading() as store:
         yesterday = datetime.now(UTC) - timedelta(days=1)
-        stored = Stored(await store.records(), await store.replacements(yesterday), await store.pause())
-        aggregator = Aggregator(config, store, stored, publishers, scheduler, machines)
+        stored = Stored(
+            await store.records(), await store.replacements(yesterday), await store.pause(), await store.certificates()
+        )
+        aggregator = Aggregator(config, station, store, stored, publishers, scheduler, machines)
         async with aggregator.serving():
             yield aggregator

@@ -8,10 +8,8 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from nodemend.policy import title
-from nodemend.text import word
 from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, AGENT_STATE_UNSPECIFIED, Node
-from nodemend_aggregator import views
+from nodemend_aggregator import journal, views
 from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.records import Outcome, copy
 from nodemend_aggregator.refusal import Refusal
@@ -36,6 +34,8 @@ class Fleet:
     def __init__(self, store: Store, records: list[Node]) -> None:
         self._store = store
         self._requests: asyncio.Queue[_Request] = asyncio.Queue()
+        self._moved = asyncio.Event()
+        self._busy = False
         self._listeners: list[Callable[[str], None]] = []
         self.store_problem = ""
         self.records = {record.name: record for record in records}
@@ -79,11 +79,20 @@ class Fleet:
         """For a change that nobody waits for. With no edit, only the node's silence is stored."""
         self._requests.put_nowait(_Request(name, self.presence[name], edit, None, None))
 
+    async def moves(self) -> None:
+        """Returns unless a commit hangs."""
+        if self._busy:
+            self._moved.clear()
+            await self._moved.wait()
+
     async def run(self) -> None:
         while True:
             batch = [await self._requests.get()]
             batch += [self._requests.get_nowait() for _ in range(min(BATCH - 1, self._requests.qsize()))]
+            self._busy = True
             await self._commit(batch)
+            self._busy = False
+            self._moved.set()
             await asyncio.sleep(0)  # a batch that changes nothing never waits, and a long queue must not starve streams
 
     async def _commit(self, batch: list[_Request]) -> None:
@@ -107,7 +116,7 @@ class Fleet:
                 _finish(request, refusal)
                 continue
             outcomes.append((request, outcome))
-            if outcome.record != before:
+            if outcome.record != before or outcome.intent:
                 if outcome.record is not None:
                     outcome.record.last_heard_time.FromNanoseconds(int(request.presence.last_heard * 1e9))
                 drafts[request.name] = outcome.record
@@ -132,7 +141,7 @@ class Fleet:
         for name in changed:
             self._tell(name)
         for change in changes:
-            _log(change)
+            journal.note(change)
 
     def _draft(self, request: _Request, before: Node | None) -> Outcome:
         if before is None and not request.arrive:
@@ -168,21 +177,3 @@ def _finish(request: _Request, result: Outcome | Refusal) -> None:
         request.done.set_exception(result)
     else:
         request.done.set_result(result)
-
-
-def _log(change: Change) -> None:
-    for fault in change.ended:
-        log.info("%s: %s ended: %s", change.name, title(fault), word(fault, "end_reason"))
-    for fault in change.begun:
-        log.info("%s: %s is %s: %s", change.name, title(fault), word(fault, "level"), fault.message)
-    if order := change.order:
-        log.info("%s: %s by %s: %s", change.name, word(order, "verb"), order.by, order.reason or "no reason given")
-    before, after = change.before or Node(), change.after or Node()
-    steps = [step for recovery in change.recoveries for step in recovery.steps if step not in before.recovery.steps]
-    for step in steps:
-        log.info("%s: %s: %s; now %s", change.name, word(step, "reason"), step.text, word(step, "phase"))
-    plan = after.plan
-    news = plan.text not in ("", before.plan.text, *(step.text for step in steps))
-    if news or (plan.needs_person and (steps or not before.plan.needs_person)):
-        level = logging.WARNING if plan.needs_person else logging.INFO
-        log.log(level, "%s: %s: %s; next: %s", change.name, word(plan, "reason"), plan.text, plan.next or "-")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import math
 import time
@@ -13,16 +14,18 @@ import grpc
 from nodemend import limits
 from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1.agent_pb2_grpc import AgentServiceServicer
-from nodemend.v1.cluster_pb2 import Node
-from nodemend_aggregator import admission, records
+from nodemend.v1.cluster_pb2 import Node, Rival
+from nodemend_aggregator import admission, records, telemetry
+from nodemend_aggregator.access.denials import deny
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
-from nodemend_aggregator.presence import THROTTLED_SECONDS, Presence, stale_checks
-from nodemend_aggregator.refusal import Refusal, invalid
+from nodemend_aggregator.presence import THROTTLED_SECONDS, Presence, contest_seconds, stale_checks
+from nodemend_aggregator.refusal import Refusal, caller, invalid
 from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
 GREETING_SECONDS = 30.0  # from opening a stream to its first report
+RIVALS = 8  # of one stream, that are remembered
 
 Context = grpc.aio.ServicerContext[pb.ConnectRequest, pb.ConnectResponse]
 Requests = AsyncIterator[pb.ConnectRequest]
@@ -43,7 +46,8 @@ class Intake(AgentServiceServicer):
                 if not first.HasField("hello"):
                     raise invalid("the first message must be a hello")
                 admission.admit_hello(first.hello)
-                link = Link(first.hello, hang_up=lambda: None if patience.expired() else patience.reschedule(0))
+                _require_own_name(first.hello.node)
+                link = Link(first.hello, lambda: None if patience.expired() else patience.reschedule(0), caller.get())
                 with self._claim(link):
                     # Left to the first write, it could collide with an abort, and the stream would then never end.
                     await context.send_initial_metadata(())
@@ -72,6 +76,7 @@ class Intake(AgentServiceServicer):
         if rival := self.links.get(name):
             same_agent = link.hello.instance_id and link.hello.instance_id == rival.hello.instance_id
             if not (same_agent or fleet.presence[name].silent):
+                self._contest(rival, link)
                 raise Refusal(grpc.StatusCode.ALREADY_EXISTS, f"another agent is already reporting as {name}")
             rival.hang_up()
         if name not in fleet.presence and len(fleet.presence) >= limits.NODES:
@@ -86,6 +91,21 @@ class Intake(AgentServiceServicer):
                 del self.links[name]
                 presence.connected = False
                 fleet.announce(name)
+
+    def _contest(self, holder: Link, newcomer: Link) -> None:
+        """After a reboot the old stream can stay open, so both are alive only once the holder has spoken again."""
+        hello, name = newcomer.hello, holder.hello.node
+        if hello.instance_id not in holder.knocks:
+            if len(holder.knocks) >= RIVALS:
+                del holder.knocks[next(iter(holder.knocks))]
+            holder.knocks[hello.instance_id] = holder.heard
+            holder.send(self._settings.welcome)  # an agent answers that with a heartbeat
+        elif holder.heard > holder.knocks[hello.instance_id]:
+            now = asyncio.get_running_loop().time()
+            self._fleet.presence[name].contested_until = now + contest_seconds(self._settings.intervals)
+            rival = Rival(address=newcomer.caller.peer, boot_id=hello.boot_id, machine=hello.machine)
+            rival.start_time.GetCurrentTime()
+            self._fleet.edit_later(name, functools.partial(records.contest, rival=rival))
 
     async def _receive(self, link: Link, requests: Requests, patience: asyncio.Timeout) -> None:
         name = link.hello.node
@@ -103,9 +123,10 @@ class Intake(AgentServiceServicer):
             # Before the node counts as heard: one whose every report is refused tells us nothing.
             _admit(name, request, quietly=presence.silent)
             presence.last_heard = time.time()
+            link.heard += 1
             presence.silent_at = math.inf  # the time that we take over a message is not the agent's silence
             try:
-                await self._throttle(name, presence)
+                await self._throttle(name, presence, request.ByteSize())
                 if body == "report":
                     await self._report(link, presence, request.report)
                 elif body == "heartbeat":
@@ -116,14 +137,18 @@ class Intake(AgentServiceServicer):
                 presence.silent_at = asyncio.get_running_loop().time() + self._settings.intervals.silence
         link.outgoing.put_nowait(None)
 
-    async def _throttle(self, name: str, presence: Presence) -> None:
+    async def _throttle(self, name: str, presence: Presence, size: int) -> None:
         """Not reading pushes back through HTTP/2 flow control, so nothing is dropped and nothing queues here."""
         now = asyncio.get_running_loop().time()
-        if delay := presence.delay(now, self._settings.intervals):
+        if delay := presence.delay(now, self._settings.intervals, size):
             marked = presence.throttled_until is not None
             presence.throttled_until = now + THROTTLED_SECONDS
             if not marked:
-                log.warning("%s: its agent sends more than the intervals allow, and is being slowed down", name)
+                log.warning(
+                    "%s: its agent sends more than the intervals allow, and is being slowed down",
+                    name,
+                    extra={"node": name},
+                )
                 self._fleet.announce(name)
             await asyncio.sleep(delay)
 
@@ -132,7 +157,9 @@ class Intake(AgentServiceServicer):
 
         def edit(record: Node) -> records.Outcome:
             now, labels = datetime.now(UTC), self.scheduler_labels(name)
-            return records.apply_report(record, link.hello, report, settings.policy, settings.disabled, now, labels)
+            return records.apply_report(
+                record, link.hello, report, settings.policy, settings.disabled, now, labels, link.caller.certificate
+            )
 
         def arrive() -> bool:
             news = self.links.get(name) is link and (presence.silent or not presence.connected)
@@ -141,6 +168,7 @@ class Intake(AgentServiceServicer):
             return news
 
         record = (await self._fleet.edit(name, edit, arrive=arrive)).record
+        telemetry.REPORTS.inc()
         link.send(pb.ConnectResponse(acknowledgement=pb.Acknowledgement(sequence=report.sequence)))
         if record and {finding.id for finding in report.findings} & {clearance.id for clearance in record.clearances}:
             self.push_clearances(record)
@@ -150,11 +178,17 @@ class Intake(AgentServiceServicer):
             presence.readings = heartbeat.readings.items
         stale = stale_checks(heartbeat, self._fleet.records[name].checks)
         if presence.silent:
-            log.info("%s: its agent is heard again", name)
+            log.info("%s: its agent is heard again", name, extra={"node": name})
             self._fleet.edit_later(name)
         if presence.silent or stale != presence.stale:
             presence.silent, presence.stale = False, stale
             self._fleet.announce(name)
+
+
+def _require_own_name(name: str) -> None:
+    who = caller.get()
+    if who.certificate and who.certificate.name != name:
+        raise deny("name", who, f"the certificate is for the node {who.certificate.name}, and not for {name}")
 
 
 def _admit(name: str, request: pb.ConnectRequest, *, quietly: bool) -> None:
@@ -165,7 +199,7 @@ def _admit(name: str, request: pb.ConnectRequest, *, quietly: bool) -> None:
             admission.admit_heartbeat(request.heartbeat)
     except Refusal as refusal:
         if not quietly:
-            log.warning("%s: its agent's message is refused: %s", name, refusal)
+            log.warning("%s: its agent's message is refused: %s", name, refusal, extra={"node": name})
         raise
 
 

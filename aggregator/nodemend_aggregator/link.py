@@ -8,7 +8,7 @@ import grpc
 
 from nodemend.text import printable
 from nodemend.v1 import agent_pb2 as pb
-from nodemend_aggregator.refusal import Refusal
+from nodemend_aggregator.refusal import ANYONE, Caller, Refusal
 
 BACKLOG = 64  # messages; an agent that leaves more unread loses its stream
 ANSWER_SECONDS = 5.0
@@ -19,8 +19,11 @@ class NoAnswer(Refusal):
 
 
 class Link:
-    def __init__(self, hello: pb.Hello, hang_up: Callable[[], None]) -> None:
+    def __init__(self, hello: pb.Hello, hang_up: Callable[[], None], caller: Caller = ANYONE) -> None:
         self.hello = hello
+        self.caller = caller
+        self.heard = 0  # messages
+        self.knocks: dict[str, int] = {}  # for each agent that was refused for this one, `heard` at its first try
         self.hang_up = hang_up
         self.outgoing: asyncio.Queue[pb.ConnectResponse | None] = asyncio.Queue()
         self._ids = itertools.count(1)

@@ -1,38 +1,74 @@
-"""Binds the aggregator's port, and says why when it cannot."""
+"""The aggregator's gRPC port, for a leader or for a standby."""
 
+import contextlib
 import ipaddress
 import socket
+from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from nodemend.errors import NodemendError
+from nodemend.transport import SERVER_OPTIONS
+from nodemend.v1 import access_pb2_grpc, agent_pb2_grpc, cluster_pb2_grpc
 from nodemend.values import Address
+from nodemend_aggregator.access.credentials import Credentials
+from nodemend_aggregator.access.guard import Guard
+
+SERVICES = ("nodemend.v1.AgentService", "nodemend.v1.ClusterService", "nodemend.v1.EnrolmentService")
+
+
+class Servicers(NamedTuple):
+    agent: agent_pb2_grpc.AgentServiceServicer
+    cluster: cluster_pb2_grpc.ClusterServiceServicer
+    enrolment: access_pb2_grpc.EnrolmentServiceServicer
 
 
 def require_allowed(address: Address, *, insecure: bool) -> None:
     if not insecure and not all(ipaddress.ip_address(host).is_loopback for _, host in _resolve(address)):
         raise NodemendError(
             f"{address} is not a loopback address, and there is no TLS: anyone who reaches it could report or clear "
-            "any node's faults. Pass --insecure to accept that"
+            "any node's faults. Give --tls-dir, or pass --insecure to accept that"
         )
 
 
-def bind(server: grpc.aio.Server, address: Address) -> Address:
-    """The address that it listens on, which differs when the port asked for is 0."""
+@contextlib.asynccontextmanager
+async def listening(
+    address: Address, credentials: Credentials | None, guard: Guard, servicers: Servicers | None
+) -> AsyncIterator[Address]:
+    """A standby has no servicers. Gives the address, which differs when the port asked for is 0."""
+    server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[guard])
+    agent, cluster, enrolment = servicers or Servicers(*(kind() for kind in Servicers.__annotations__.values()))
+    agent_pb2_grpc.add_AgentServiceServicer_to_server(agent, server)
+    cluster_pb2_grpc.add_ClusterServiceServicer_to_server(cluster, server)
+    access_pb2_grpc.add_EnrolmentServiceServicer_to_server(enrolment, server)
+    checks, answer = health.aio.HealthServicer(), health_pb2.HealthCheckResponse
+    for service in ("", *SERVICES):
+        await checks.set(service, answer.SERVING if servicers else answer.NOT_SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
-        return address.with_port(server.add_insecure_port(address))
+        secure = credentials and credentials.for_server()
+        port = server.add_secure_port(address, secure) if secure else server.add_insecure_port(address)
     except RuntimeError:
-        raise NodemendError(f"cannot listen on {address}: {_why_not(address)}") from None
+        raise NodemendError(f"cannot listen on {address}: {why_not(address)}") from None
+    await server.start()
+    try:
+        yield address.with_port(port)
+    finally:
+        await server.stop(grace=None)
 
 
-def _why_not(address: Address) -> str:
+def why_not(address: Address) -> str:
     """gRPC does not tell, so ask the kernel."""
     family, host = _resolve(address)[0]
     try:
         socket.create_server((host, address.port), family=family).close()
     except OSError as error:
         return str(error.strerror).partition(" (")[0]
-    return "gRPC could not bind it"
+    return "it could not be bound"
 
 
 def _resolve(address: Address) -> list[tuple[socket.AddressFamily, str]]:

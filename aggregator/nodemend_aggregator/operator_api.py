@@ -9,12 +9,13 @@ from typing import Protocol
 
 import grpc
 
-from nodemend.text import printable, span, word
+from nodemend.text import printable, span
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1 import recovery_pb2
 from nodemend.v1.agent_pb2 import Command, RunChecksCommand
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART
 from nodemend.v1.recovery_pb2 import Order
+from nodemend_aggregator import journal
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.records import Outcome
@@ -23,7 +24,6 @@ from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.refusal import Refusal, caller, invalid, rpc
 from nodemend_aggregator.store.store import Store
 
-log = logging.getLogger(__name__)
 MAX_MAINTENANCE_SECONDS = 366 * 86400
 
 
@@ -139,7 +139,7 @@ class OperatorApi:
             await self._store.save_order(order)
             if order.verb == recovery_pb2.VERB_RESUME:
                 self._controller.set_pause(None)
-        log.warning("%s by %s: %s", word(order, "verb"), order.by, order.reason or "no reason given")
+        journal.note_order(order, logging.WARNING)
 
     def _known(self, names: Sequence[str]) -> list[str]:
         if not names:
@@ -164,7 +164,10 @@ class OperatorApi:
 
 
 def signed_order(verb: recovery_pb2.Verb.ValueType, request: _Signed) -> Order:
-    order = Order(verb=verb, by=printable(request.by.strip() or caller.get()), reason=printable(request.reason.strip()))
+    who, by = caller.get(), request.by.strip()
+    if who.certificate:
+        by = f"{who.certificate.name} ({by})" if by else who.certificate.name
+    order = Order(verb=verb, by=printable(by or who.peer), reason=printable(request.reason.strip()))
     order.time.GetCurrentTime()
     return order
 

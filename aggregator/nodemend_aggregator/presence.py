@@ -5,12 +5,14 @@ import math
 from collections.abc import Iterable, Sequence
 
 from nodemend.config import Intervals
+from nodemend.transport import RECONNECT_SECONDS
 from nodemend.v1.agent_pb2 import Heartbeat
 from nodemend.v1.cluster_pb2 import MANDATE_UNSPECIFIED, Mandate
 from nodemend.v1.fault_pb2 import CheckStatus, Reading
 
 BURST = 20  # messages
 URGENT_RATE = 4.0  # messages a second, beyond the intervals, for new findings
+MESSAGE_BYTES = 64 << 10  # a larger one counts as several
 THROTTLED_SECONDS = 10.0  # how long the mark outlasts the last delay
 
 
@@ -26,14 +28,21 @@ class Presence:
     readings: Sequence[Reading] = ()
     stale: frozenset[str] = frozenset()
     throttled_until: float | None = None
+    contested_until: float = 0.0
+    expiring: bool = False  # its certificate
     mandate: Mandate.ValueType = MANDATE_UNSPECIFIED  # not stored, so a new aggregator plans before it writes
     _paid_until: float = -math.inf
 
-    def delay(self, now: float, intervals: Intervals) -> float:
+    def delay(self, now: float, intervals: Intervals, size: int = 0) -> float:
         """Counts one message, and says how long it must wait. An agent that keeps to the intervals never waits."""
         cost = 1 / (1 / intervals.heartbeat + 1 / min(intervals.report, intervals.refresh) + URGENT_RATE)
-        self._paid_until = max(self._paid_until, now - BURST * cost) + cost
+        self._paid_until = max(self._paid_until, now - BURST * cost) + cost * max(1, size / MESSAGE_BYTES)
         return max(0.0, self._paid_until - now)
+
+
+def contest_seconds(intervals: Intervals) -> float:
+    """For how long a refused agent has to stay away before its claim to the name counts as given up."""
+    return 3 * max(intervals.silence, RECONNECT_SECONDS)
 
 
 def stale_checks(heartbeat: Heartbeat, checks: Iterable[CheckStatus]) -> frozenset[str]:

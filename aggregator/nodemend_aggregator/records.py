@@ -12,8 +12,9 @@ from nodemend import limits
 from nodemend.kinds import among
 from nodemend.policy import Policy, worst_first
 from nodemend.v1 import fault_pb2 as pb
+from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.agent_pb2 import Hello, Report
-from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.cluster_pb2 import Node, Rival
 from nodemend.v1.recovery_pb2 import Order, Recovery
 
 EndReason: TypeAlias = pb.EndReason.ValueType
@@ -25,6 +26,7 @@ class Outcome:
     ended: list[pb.Fault] = dataclasses.field(default_factory=list)
     finished: Recovery | None = None  # with its evidence, for the history
     order: Order | None = None
+    intent: bool = False  # an action follows, so it is stored even if unchanged, which proves that we still may
 
 
 def copy(record: Node) -> Node:
@@ -41,6 +43,7 @@ def apply_report(
     disabled: Collection[str],
     now: datetime,
     scheduler_labels: Mapping[str, str] | None = None,
+    certificate: Certificate | None = None,
 ) -> Outcome:
     """Takes in a snapshot. A fault that it lacks ends only if the snapshot proves that it is over."""
     record = _with_labels(before, scheduler_labels)
@@ -83,8 +86,10 @@ def apply_report(
     # A cloud may start a stopped machine on other hardware, and its attempts must still count.
     if new_machine and (not before.recovery.phase or before.recovery.removed):
         record.ClearField("track")
-    for field in ("faults", "checks", "labels", "clearances"):
+    for field in ("faults", "checks", "labels", "clearances", "certificate"):
         record.ClearField(field)
+    if certificate:
+        record.certificate.CopyFrom(certificate)
     record.name, record.boot_id, record.simulated = hello.node, hello.boot_id, hello.simulated
     record.agent_version, record.can_reboot = hello.version, hello.can_reboot
     record.machine.CopyFrom(hello.machine)
@@ -160,6 +165,16 @@ def end_maintenance(before: Node, now: datetime) -> Outcome:
     record = copy(before)
     if before.maintenance_end_time.ToDatetime(now.tzinfo) <= now:
         record.ClearField("maintenance_end_time")
+    return Outcome(record)
+
+
+def contest(before: Node, rival: Rival | None) -> Outcome:
+    """Notes that a second live agent claims the name, or that none does any more."""
+    record = copy(before)
+    if rival is None:
+        record.ClearField("rival")
+    elif not before.HasField("rival"):
+        record.rival.CopyFrom(rival)
     return Outcome(record)
 
 

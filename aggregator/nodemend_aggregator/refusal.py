@@ -1,5 +1,6 @@
-"""A call that is turned down."""
+"""Who is calling, and a call that is turned down."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -7,13 +8,24 @@ from typing import Any, TypeVar
 import grpc
 
 from nodemend.errors import NodemendError
+from nodemend.v1.access_pb2 import Certificate
 from nodemend_aggregator.store.store import StoreError
 
 Api = TypeVar("Api")
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 Context = grpc.aio.ServicerContext[Any, Any]
-caller: ContextVar[str] = ContextVar("caller", default="unknown")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Caller:
+    peer: str  # HOST:PORT
+    certificate: Certificate | None = None  # None without TLS
+    pem: bytes = b""
+
+
+ANYONE = Caller("unknown")
+caller: ContextVar[Caller] = ContextVar("caller", default=ANYONE)
 
 
 class Refusal(NodemendError):
@@ -32,7 +44,6 @@ def rpc(
     """Turns a method's refusal into the call's status."""
 
     async def call(self: Api, request: Request, context: Context) -> Response:
-        caller.set(context.peer())
         try:
             return await method(self, request)
         except Refusal as refusal:

@@ -6,9 +6,10 @@ import logging
 from collections.abc import Container
 from datetime import UTC, datetime
 
-from nodemend.transport import RECONNECT_SECONDS
+from nodemend.transport import PING_SECONDS, RECONNECT_SECONDS
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.presence import contest_seconds
 from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -16,8 +17,11 @@ log = logging.getLogger(__name__)
 
 async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Container[str]) -> None:
     loop = asyncio.get_running_loop()
-    # Agents may be at the top of their backoff when we come back.
-    _give_time(fleet, loop.time() + max(settings.intervals.silence, 1.5 * RECONNECT_SECONDS))
+    # Agents may be at the top of their backoff when we come back, or have yet to notice that a leader is frozen.
+    needed = 1.5 * RECONNECT_SECONDS + (PING_SECONDS if settings.config.database else 0)
+    _give_time(fleet, loop.time() + max(settings.intervals.silence, needed))
+    for presence in fleet.presence.values():
+        presence.contested_until = loop.time() + contest_seconds(settings.intervals)
     while True:
         pause = min(1.0, settings.intervals.heartbeat / 2)
         expected = loop.time() + pause
@@ -46,12 +50,14 @@ def _sweep(fleet: Fleet, linked: Container[str], now: float) -> None:
             presence.restored = False
             fleet.announce(name)
         if not presence.silent and now >= presence.silent_at:
-            log.warning("%s: its agent is silent", name)
+            log.warning("%s: its agent is silent", name, extra={"node": name})
             presence.silent = True
             fleet.announce(name)
             fleet.edit_later(name)
         if presence.throttled_until is not None and now >= presence.throttled_until:
             presence.throttled_until = None
             fleet.announce(name)
+        if record.HasField("rival") and now >= presence.contested_until:
+            fleet.edit_later(name, functools.partial(records.contest, rival=None))
         if record.HasField("maintenance_end_time") and record.maintenance_end_time.seconds <= second:
             fleet.edit_later(name, functools.partial(records.end_maintenance, now=wall))

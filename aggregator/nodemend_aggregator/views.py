@@ -8,6 +8,8 @@ from nodemend.v1 import fault_pb2, recovery_pb2
 from nodemend_aggregator import records
 from nodemend_aggregator.presence import Presence
 
+_OWN_ATTENTION = (recovery_pb2.REASON_OPERATOR_HOLD, recovery_pb2.REASON_CONTESTED)
+
 
 def view(record: pb.Node, presence: Presence) -> pb.Node:
     node = records.copy(record)
@@ -32,7 +34,9 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
             pb.ATTENTION_CHECK: bool(broken_checks(node.checks)) and not in_hand,
             pb.ATTENTION_THROTTLED: presence.throttled_until is not None,
             pb.ATTENTION_HELD: node.HasField("hold"),
-            pb.ATTENTION_RECOVERY: plan.needs_person and plan.reason != recovery_pb2.REASON_OPERATOR_HOLD,
+            pb.ATTENTION_RECOVERY: plan.needs_person and plan.reason not in _OWN_ATTENTION,
+            pb.ATTENTION_CERTIFICATE: presence.expiring,
+            pb.ATTENTION_CONTESTED: node.HasField("rival"),
         }
         node.attention.extend(reason for reason, applies in reasons.items() if applies)
     return node

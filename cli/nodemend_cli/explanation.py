@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from nodemend.policy import broken_checks, title
 from nodemend.text import printable, span, word
-from nodemend.v1.cluster_pb2 import MANDATE_SEPARATE, MANDATE_WITHDRAW, Node
+from nodemend.v1.cluster_pb2 import ATTENTION_CERTIFICATE, MANDATE_SEPARATE, MANDATE_WITHDRAW, Node
 from nodemend.v1.fault_pb2 import LEVEL_NOTICE
 from nodemend.v1.recovery_pb2 import Plan, Recovery
-from nodemend_cli.tables import clock, ending, signed
+from nodemend_cli.tables import certificate_remark, clock, ending, signed
 
 FAULTS = 5
 
@@ -39,6 +39,12 @@ def _rows(node: Node) -> Iterator[tuple[str, str]]:
         yield "Volcano", "may move its jobs off" if separated else "is told no more than to keep new jobs away"
     for check in broken_checks(node.checks):
         yield "Check", f"{check.name} is {word(check, 'state')}: {check.message}".removesuffix(": ")
+    if ATTENTION_CERTIFICATE in node.attention:
+        yield "TLS", certificate_remark(node)
+    if node.HasField("rival"):
+        machine = node.rival.machine
+        which = machine.serial_number or machine.system_uuid or f"boot {node.rival.boot_id}"
+        yield "Rival", f"a second live agent claims this name, from {node.rival.address} ({which})"
     if (recovery := node.recovery).phase:
         since = clock(recovery.steps[-1].time)
         yield "Recovery", f"{word(recovery, 'phase')} since {since}; repairs tried: {recovery.attempts}"

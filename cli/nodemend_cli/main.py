@@ -32,6 +32,10 @@ COMMANDS = {
     "pause": "operate",
     "resume": "operate",
     "slurm": "slurm",
+    "certs": "access",
+    "token": "access",
+    "enrol": "access",
+    "store": "store",
 }
 
 

@@ -8,7 +8,8 @@ import click
 import msgspec
 
 from nodemend import yamlfile
-from nodemend.values import DEFAULT_ADDRESS, Address, BmcUrl, Value
+from nodemend.config import NodeName
+from nodemend.values import DEFAULT_ADDRESS, Address, Addresses, BmcUrl, Value
 
 Config = TypeVar("Config", bound=msgspec.Struct)
 PATH = click.Path(path_type=Path, readable=False)
@@ -37,16 +38,15 @@ state_dir = click.option("--state-dir", type=PATH, metavar="DIR", help="Where st
 policy = click.option(
     "--policy", "policy_file", type=PATH, metavar="FILE", help="An aggregator's configuration, or a list of rules."
 )
-aggregator = click.option(
-    "--aggregator",
-    "address",
-    type=ADDRESS,
-    default=DEFAULT_ADDRESS,
-    envvar="NODEMEND_AGGREGATOR",
-    show_default=True,
-    show_envvar=True,
-    help="The aggregator to ask.",
-)
+node = click.option("--node", type=Parsed(NodeName, "NAME"), help="This node's name in the scheduler [the host name].")
+_TLS_DIR: dict[str, Any] = {"type": PATH, "metavar": "DIR", "help": "Holds ca.crt, tls.crt and tls.key."}
+tls_dir = click.option("--tls-dir", **_TLS_DIR)
+_AGGREGATORS: dict[str, Any] = {
+    "type": Parsed(Addresses, "HOST:PORT,..."),
+    "multiple": True,
+    "callback": lambda _context, _option, given: Addresses.parse(",".join(given)) if given else None,
+}
+reports_to = click.option("--aggregator", help="The aggregator, or all of them [127.0.0.1:7440].", **_AGGREGATORS)
 output = click.option(
     "-o",
     "--output",
@@ -55,6 +55,29 @@ output = click.option(
     help="The format.",
 )
 insecure = click.option("--insecure", is_flag=True, help="Allow listening beyond loopback, with no TLS.")
+
+
+def aggregator(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For a command that calls `orders.client`."""
+    address = click.option(
+        "--aggregator",
+        "address",
+        default=[DEFAULT_ADDRESS],
+        envvar="NODEMEND_AGGREGATOR",
+        show_default=True,
+        show_envvar=True,
+        help="The aggregator to ask, or all of them.",
+        **_AGGREGATORS,
+    )
+    folder = click.option(
+        "--tls-dir",
+        envvar="NODEMEND_TLS_DIR",
+        show_envvar=True,
+        expose_value=False,
+        callback=lambda context, _option, given: context.meta.update(tls_dir=given),
+        **_TLS_DIR,
+    )
+    return address(folder(command))
 
 
 def sources(command: Callable[..., Any]) -> Callable[..., Any]:

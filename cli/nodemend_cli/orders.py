@@ -1,4 +1,4 @@
-"""What the commands that change something share: who gives the order, why, and whether they mean it."""
+"""What the commands that call an aggregator share: who is asking, why, and whether they mean it."""
 
 import getpass
 import os
@@ -27,8 +27,12 @@ def confirm(question: str, sure: bool) -> None:
 
 
 def client(address: str, timeout: float = 10.0) -> Client:
+    return Client(address, timeout=timeout, by=signer(), tls_dir=click.get_current_context().meta["tls_dir"])
+
+
+def signer() -> str:
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user often has no name
         user = str(os.getuid())
-    return Client(address, timeout=timeout, by=printable(f"{user}@{socket.gethostname()}"))
+    return printable(f"{user}@{socket.gethostname()}")

@@ -1,27 +1,38 @@
-"""Runs a long-lived command: its event loop, its log and its signals."""
+"""Runs a long-lived command: its event loop and its signals."""
 
 import asyncio
 import contextlib
 import logging
-import logging.handlers
-import queue
+import resource
 import signal
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 import uvloop
 
+from nodemend_cli import logs
+from nodemend_cli.supervision import Process
 
-def serve(main: Callable[[], Awaitable[None]], level: int = logging.INFO) -> None:
+
+def serve(
+    main: Callable[[], Awaitable[None]], level: int = logging.INFO, form: str = "text", process: Process | None = None
+) -> None:
     """Until SIGTERM or SIGINT."""
+    supervised = process or Process()
 
     async def until_signalled() -> None:
         task = asyncio.ensure_future(main())
+
+        def stop() -> None:
+            supervised.stopping()
+            task.cancel()
+
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+            asyncio.get_running_loop().add_signal_handler(number, stop)
         with contextlib.suppress(asyncio.CancelledError):
             await task
+        supervised.stopped()
 
-    with _logging(level):
+    with logs.writing(level, form):
         try:
             uvloop.run(until_signalled())
         except ExceptionGroup as group:
@@ -31,20 +42,6 @@ def serve(main: Callable[[], Awaitable[None]], level: int = logging.INFO) -> Non
             raise error from error.__cause__
 
 
-@contextlib.contextmanager
-def _logging(level: int) -> Iterator[None]:
-    """Through a thread, because standard error may be a file on the very disk that has died."""
-    records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-    writer = logging.handlers.QueueListener(records, logging.StreamHandler())
-    logging.basicConfig(
-        level=max(level, logging.WARNING),
-        format="%(asctime)s %(levelname)s %(message)s",
-        handlers=[logging.handlers.QueueHandler(records)],
-    )
-    for package in ("nodemend_agent", "nodemend_aggregator", "nodemend_adapters", "nodemend_cli"):
-        logging.getLogger(package).setLevel(level)
-    writer.start()
-    try:
-        yield
-    finally:
-        writer.stop()
+def allow_many_connections() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

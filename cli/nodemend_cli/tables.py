@@ -11,6 +11,7 @@ from rich.text import Text
 from nodemend.policy import title
 from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2, fault_pb2, recovery_pb2
+from nodemend.v1.access_pb2 import ROLE_JOIN, Certificate
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import CheckStatus, Fault
 from nodemend.v1.recovery_pb2 import PHASE_DONE, Order, Recovery
@@ -27,7 +28,7 @@ _STYLES = {
     "error": "bold red",
 }
 
-_SAID_ELSEWHERE = (recovery_pb2.REASON_NO_SCHEDULER, recovery_pb2.REASON_OPERATOR_HOLD)
+_SAID_ELSEWHERE = (recovery_pb2.REASON_NO_SCHEDULER, recovery_pb2.REASON_OPERATOR_HOLD, recovery_pb2.REASON_CONTESTED)
 
 
 def console(width: int | None = None) -> Console:
@@ -106,6 +107,27 @@ def signed(order: Order) -> str:
     return f"{word(order, 'verb')}{detail} by {order.by}" + (f": {order.reason}" if order.reason else "")
 
 
+def certificates(listed: Iterable[Certificate], now: float) -> Table:
+    def state(each: Certificate) -> str:
+        if each.HasField("revocation"):
+            return f"revoked: {signed(each.revocation)}"
+        if each.expire_time.seconds <= now:
+            return "expired"
+        return f"{each.uses} more of {', '.join(each.names) or 'the scheduler'}" if each.role == ROLE_JOIN else "valid"
+
+    rows = [
+        (word(c, "role"), c.name, c.serial, clock(c.expire_time), state(c))
+        if c.role
+        else ("-", "-", c.serial, "-", state(c))
+        for c in listed
+    ]
+    return _table(["ROLE", "NAME", "SERIAL", "EXPIRES", "STATE"], rows)
+
+
+def certificate_remark(node: Node) -> str:
+    return f"its certificate, good until {clock(node.certificate.expire_time)}, is running out or revoked"
+
+
 def advice(listed: Iterable[Advice]) -> Table:
     return _table(["SETTING", "FIT", ""], [(each.setting, word(each, "fit"), each.text) for each in listed])
 
@@ -127,6 +149,10 @@ def remarks(node: Node) -> str:
     parts += [f"check {check.name} is {word(check, 'state')}" for check in node.checks if check.state in notable]
     if cluster_pb2.ATTENTION_THROTTLED in node.attention:
         parts.append("throttled")
+    if cluster_pb2.ATTENTION_CERTIFICATE in node.attention:
+        parts.append(certificate_remark(node))
+    if node.HasField("rival"):
+        parts.append(f"a second machine claims its name, from {node.rival.address}")
     if node.HasField("hold"):
         parts.append(f"held: {node.hold.reason}")
     if node.HasField("maintenance_end_time"):

@@ -13,7 +13,7 @@ from nodemend.hostlist import HostList
 from nodemend.policy import Policy, Rule
 from nodemend.recovery_config import Machines, NodeD, Recovery, Slurm
 from nodemend.selector import Selector
-from nodemend.values import DEFAULT_ADDRESS, Address, BmcUrl, CheckName, Choice, Seconds, Value
+from nodemend.values import DEFAULT_ADDRESS, Address, Addresses, BmcUrl, CheckName, Choice, DatabaseUrl, Seconds, Value
 
 STATE_DIR = Path("/var/lib/nodemend")
 
@@ -81,6 +81,15 @@ class Kubernetes(msgspec.Struct, frozen=True):
             raise ValueError("condition_prefix must start with a letter and hold at most 100 letters, digits and ./_-")
 
 
+class Enrolment(msgspec.Struct, frozen=True):
+    ca_dir: Path
+    lifetime: Seconds = Seconds(90 * 86400)
+
+    def __post_init__(self) -> None:
+        if self.lifetime < 10:
+            raise ValueError("lifetime must be at least 10s")
+
+
 class AggregatorConfig(msgspec.Struct, frozen=True):
     listen: Address = Address(DEFAULT_ADDRESS)
     state_dir: Path = STATE_DIR
@@ -95,8 +104,15 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
     slurm: Slurm | None = None
     machines: Machines | None = None
     publishers: dict[str, dict[str, str]] = {}
+    http: Address | None = None
+    tls_dir: Path | None = None
+    enrolment: Enrolment | None = None
+    database: DatabaseUrl | None = None
+    lease: Seconds = Seconds(5)
 
     def __post_init__(self) -> None:
+        if not 1 <= self.lease <= 300:
+            raise ValueError("lease must be between 1s and 5m")
         if self.mode == "enforce" and self.kubernetes and self.slurm:
             raise ValueError("an aggregator enforces on one scheduler; give kubernetes or slurm, not both")
         if self.machines and self.machines.slurm is not None and self.scheduler != "slurm":
@@ -182,7 +198,7 @@ class SlurmNode(msgspec.Struct, frozen=True):
 
 
 class AgentConfig(msgspec.Struct, frozen=True):
-    aggregator: Address = Address(DEFAULT_ADDRESS)
+    aggregator: Addresses = Addresses(DEFAULT_ADDRESS)
     node: NodeName | None = None
     state_dir: Path = STATE_DIR
     host_root: Path = Path("/")
@@ -198,6 +214,8 @@ class AgentConfig(msgspec.Struct, frozen=True):
     slurm: SlurmNode = SlurmNode()
     reboot_command: tuple[str, ...] = ()
     checks: Checks = Checks()
+    tls_dir: Path | None = None
+    join_token_file: Path | None = None
 
     def __post_init__(self) -> None:
         if len(self.labels) > limits.LABELS:

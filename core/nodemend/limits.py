@@ -6,6 +6,8 @@ from nodemend.errors import NodemendError
 
 MESSAGE_BYTES = 1 << 20
 NODES = 50_000
+STREAMS = NODES + 1000  # of agents, with those that have yet to say who they are
+WATCHERS = 256
 FINDINGS = 256
 CHECKS = 64
 READINGS = 256

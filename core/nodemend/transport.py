@@ -5,6 +5,8 @@ from nodemend import limits
 Options = list[tuple[str, int]]
 
 RECONNECT_SECONDS = 5.0  # an agent's longest wait between two attempts
+PING_SECONDS = 5  # with several aggregators: the time between pings, and the patience for an answer
+RETRY_TRAILER = "nodemend-retry"  # on a refusal: the call was not begun, and may be sent again
 
 # Bandwidth probes and channelz cost memory and CPU on every connection, and small messages gain nothing from them.
 _LEAN: Options = [("grpc.http2.bdp_probe", 0), ("grpc.enable_channelz", 0)]
@@ -22,12 +24,25 @@ CLIENT_OPTIONS: Options = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
+# A frozen leader keeps its connections open, and must be left before the next one counts the node as silent.
+FAILOVER_OPTIONS: Options = list(
+    (
+        dict(CLIENT_OPTIONS)
+        | {"grpc.keepalive_time_ms": 1000 * PING_SECONDS, "grpc.http2.ping_timeout_ms": 1000 * PING_SECONDS}
+        | {"grpc.keepalive_timeout_ms": 1000 * PING_SECONDS, "grpc.max_reconnect_backoff_ms": 1000}
+    ).items()
+)
+
 SERVER_OPTIONS: Options = [
     *_LEAN,
     # By default a second aggregator could bind the same port, and would get half of the agents.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
-    ("grpc.http2.min_ping_interval_without_data_ms", 30_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500 * PING_SECONDS),
+    # So that a caller who has vanished, or who never gets to a call, gives up their place.
+    ("grpc.keepalive_time_ms", 120_000),
+    ("grpc.server_handshake_timeout_ms", 30_000),
+    ("grpc.max_connection_idle_ms", 600_000),
     # After a restart the whole fleet connects at once, and the defaults would cancel some of it.
     ("grpc.server.max_pending_requests", limits.NODES),
     ("grpc.server.max_pending_requests_hard_limit", 2 * limits.NODES),

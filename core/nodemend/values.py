@@ -61,6 +61,26 @@ class Address(str, Value):
         return type(self)(f"{self.rpartition(':')[0]}:{port}")
 
 
+class Addresses(str, Value):
+    """One address, or several with commas between them."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(",".join(dict.fromkeys(map(Address.parse, text.split(",")))))
+
+
+class DatabaseUrl(str, Value):
+    """libpq's URL of a PostgreSQL database."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        scheme, separator, rest = text.strip().partition("://")
+        if scheme.lower() not in ("postgresql", "postgres") or not separator:
+            # No message repeats the text, which may hold a password.
+            raise ValueError("write postgresql://USER@HOST:PORT/NAME, or leave it out for SQLite in state_dir")
+        return cls(f"postgresql://{rest}")
+
+
 class Choice(str, Value):
     """One of a fixed set of words, in any letter case."""
 

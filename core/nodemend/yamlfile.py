@@ -14,7 +14,7 @@ from msgspec import inspect
 
 from nodemend.errors import ConfigError
 from nodemend.text import printable
-from nodemend.values import Value, suggest
+from nodemend.values import Addresses, Value, suggest
 
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
@@ -87,6 +87,8 @@ class _Reader:
             case inspect.VarTupleType():
                 items = node.value if isinstance(node, yaml.SequenceNode) else [node]
                 return tuple(self.read(item, shape.item_type, f"{key}[{index}]") for index, item in enumerate(items))
+            case inspect.CustomType() if shape.cls is Addresses and isinstance(node, yaml.SequenceNode) and node.value:
+                return Addresses.parse(",".join(self.read(item, shape, key) for item in node.value))
         if not isinstance(node, yaml.ScalarNode):
             raise self.refuse(node, key, "expected a single value")
         try:

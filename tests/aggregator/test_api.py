@@ -18,7 +18,7 @@ from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.agent_pb2 import ConnectRequest
 from nodemend.v1.agent_pb2_grpc import AgentServiceStub
 from nodemend.v1.cluster_pb2_grpc import ClusterServiceStub
-from nodemend_aggregator import api
+from nodemend_aggregator import paging
 from nodemend_aggregator.aggregator import start
 from tests.support.builders import config, full_disk, hello, report, rule, xid
 from tests.support.processes import eventually
@@ -86,7 +86,7 @@ def test_each_order_is_recorded_with_who_and_why_and_a_pause_survives_a_restart(
         ada.forget("n1", reason="sold")
         served.client.pause(reason="upgrade")
     with serving(config(tmp_path)) as served:
-        assert served.client.cluster().pause.by.startswith("ipv4:127.0.0.1")
+        assert served.client.cluster().pause.by.startswith("127.0.0.1:")
         assert [(word(order, "verb"), order.by, order.reason) for order in served.client.orders("n1")] == [
             (verb, "ada\\x1b", reason)
             for verb, reason in zip(
@@ -124,7 +124,7 @@ def test_pages_miss_nothing_when_nodes_come_and_go_between_them(served):
 
 
 def test_the_client_follows_pages_that_are_cut_short_by_their_size(served, monkeypatch):
-    monkeypatch.setattr(api, "PAGE_BYTES", 1)
+    monkeypatch.setattr(paging, "PAGE_BYTES", 1)
     for name in "abc":
         served.tell(name, xid(79), xid(48))
     assert len(served.stub.ListNodes(pb.ListNodesRequest()).nodes) == 1

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.kubernetes import Kubernetes
+from tests.support.pair import Pair
+from tests.support.postgres import Postgres
 from tests.support.processes import Site
 from tests.support.repairs import Repairs
 from tests.support.slurm import Slurm
@@ -59,6 +61,20 @@ def worker(control_plane, site):
 @pytest.fixture
 def repairs(site, worker):
     return Repairs(site, worker)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def pair(tmp_path, postgres):
+    site = Pair(tmp_path, postgres)
+    yield site
+    site.close()
 
 
 @pytest.fixture

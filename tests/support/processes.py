@@ -92,6 +92,7 @@ class Site:
         self.address = f"127.0.0.1:{free_port()}"
         self.config = folder / "aggregator.yaml"
         self.processes = []
+        self.tls_dir = None  # of whoever asks
 
     def spawn(self, name, command, **options):
         self.processes.append(Process(command, self.folder / f"{name}.log", **options))
@@ -109,7 +110,7 @@ class Site:
         return self.spawn(name, [*NODEMEND, "agent", *flags, "--host-root", machine.root, "--kernel-log", machine.log])
 
     def ask(self, question):
-        with Client(self.address) as client:
+        with Client(self.address, tls_dir=self.tls_dir) as client:
             return question(client)
 
     def node(self, name="n1"):
@@ -120,7 +121,9 @@ class Site:
         return {fault.id: fault.count for fault in self.node(name).faults if fault.kind == "xid"}
 
     def run(self, *arguments):
-        return nodemend(*arguments, "--aggregator", self.address)
+        return nodemend(
+            *arguments, "--aggregator", self.address, *(["--tls-dir", self.tls_dir] if self.tls_dir else [])
+        )
 
     def grpcurl(self, *arguments):
         command = [lab_program("grpcurl"), "-plaintext", self.address, *arguments]

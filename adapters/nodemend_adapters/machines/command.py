@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from nodemend import limits
 from nodemend.adapters import AdapterError, Machines, Target
@@ -18,6 +18,9 @@ from nodemend.recovery_config import PLACEHOLDER, Commands
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART, Remedy
 
+if TYPE_CHECKING:
+    from nodemend_adapters.machines.receipts import Receipts
+
 POLL_SECONDS = 0.05
 # A node can choose its provider id, so it must not pass for an option, or for a shell's syntax.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w.:/@=+-]*", re.ASCII)
@@ -26,20 +29,26 @@ _PLAIN = re.compile(r"[A-Za-z0-9][\w.:/@=+-]*", re.ASCII)
 def create(config: AggregatorConfig) -> Machines:
     assert config.machines
     assert config.machines.command
-    return CommandMachines(config.machines.command, config.state_dir / "machines")
+    shared = None
+    if config.database:
+        from nodemend_adapters.machines.receipts import Receipts
+
+        shared = Receipts(config.database, config.lease)
+    return CommandMachines(config.machines.command, config.state_dir / "machines", shared)
 
 
 class CommandMachines:
     """Each node has a file that is locked while a command runs for it, and then holds that command's receipt.
 
     Both outlive the aggregator. So after a crash a command that succeeded is not run again, and a start waits for
-    a stop that is still under way.
+    a stop that is still under way. `shared` does the same for a command that another host began.
     """
 
-    def __init__(self, commands: Commands, receipts: Path) -> None:
+    def __init__(self, commands: Commands, receipts: Path, shared: "Receipts | None" = None) -> None:
         self._commands = commands
         self._receipts = receipts
-        self.patience = 2 * commands.timeout + 10
+        self._shared = shared
+        self.patience = 2 * commands.timeout + 10 + (10 * shared.beat_seconds if shared else 0)
 
     def remedies(self, node: Node) -> Collection[Remedy.ValueType]:
         commands = {REMEDY_RESTART: self._commands.start, REMEDY_REPLACE: self._commands.replace}
@@ -69,6 +78,9 @@ class CommandMachines:
                     await asyncio.sleep(POLL_SECONDS)
                 receipt = _read(file)
                 if receipt.get("key") != target.key:
+                    repeatable, shared = verb != "replace", self._shared
+                    receipt = await shared.claim(target.node, target.key, repeatable=repeatable) if shared else {}
+                if not receipt:
                     supervisor = self._launch(verb, command, target, file)
                     while supervisor.poll() is None:  # noqa: ASYNC110 (asyncio would kill it when we shut down)
                         await asyncio.sleep(POLL_SECONDS)
@@ -89,7 +101,9 @@ class CommandMachines:
             "NODEMEND_PROVIDER_ID": target.provider_id if _PLAIN.fullmatch(target.provider_id) else "",
             "NODEMEND_IDEMPOTENCY_KEY": target.key,
         }
-        supervisor = [sys.executable, "-I", str(Path(__file__).with_name("supervisor.py"))]
+        if self._shared:
+            environment["NODEMEND_RECEIPTS"] = f"{self._shared.beat_seconds:g} {self._shared.url}"
+        supervisor = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
         receipt.truncate(0)
         return subprocess.Popen(
             [*supervisor, target.key, f"{self._commands.timeout:g}", *command],

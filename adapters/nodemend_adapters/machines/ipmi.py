@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import threading
 import time
 from collections.abc import Collection
 from typing import Any
@@ -39,10 +40,10 @@ class IpmiMachines:
         return [REMEDY_RESTART] if self._address(node.name) else []
 
     async def stop(self, target: Target) -> None:
-        await asyncio.wrap_future(self._threads.submit(self._switch, target.node, on=False))
+        await self._in_thread(target.node, on=False)
 
     async def start(self, target: Target) -> None:
-        await asyncio.wrap_future(self._threads.submit(self._switch, target.node, on=True))
+        await self._in_thread(target.node, on=True)
 
     async def replace(self, target: Target) -> str:
         raise AdapterError("a BMC cannot replace its machine")
@@ -50,31 +51,40 @@ class IpmiMachines:
     def _address(self, node: str) -> str:
         return self._config.addresses.get(node, self._config.address or "").replace("{node}", node)
 
-    def _switch(self, node: str, *, on: bool) -> None:
+    async def _in_thread(self, node: str, *, on: bool) -> None:
+        abandoned = threading.Event()
+        try:
+            await asyncio.wrap_future(self._threads.submit(self._switch, node, abandoned, on=on))
+        finally:
+            abandoned.set()  # by the end of the grace, another aggregator may have put the node back into service
+
+    def _switch(self, node: str, abandoned: threading.Event, *, on: bool) -> None:
         config, address = self._config, self._address(node)
         if not address:
             raise AdapterError("machines.ipmi no longer has its address")
         password = ipmi.password(config.password_file)
         try:
             with ipmi.session(address, password) as bmc:
-                done = _reaches(bmc, on, 0)
+                done = _reaches(bmc, on, 0, abandoned)
                 if not done and not on and config.shutdown_grace:
                     with contextlib.suppress(CompletionCodeError):  # not every BMC has it
                         bmc.chassis_control_soft_shutdown()
-                        done = _reaches(bmc, on, config.shutdown_grace)
+                        done = _reaches(bmc, on, config.shutdown_grace, abandoned)
                 if not done:
                     (bmc.chassis_control_power_up if on else bmc.chassis_control_power_down)()
-                    done = _reaches(bmc, on, config.timeout)
+                    done = _reaches(bmc, on, config.timeout, abandoned)
         except Exception as error:  # pyipmi's have no common base class
             raise AdapterError(f"the BMC at {address} failed: {str(error) or type(error).__name__}") from None
         if not done:
             raise AdapterError(f"the power is still {'off' if on else 'on'} after {span(config.timeout)}")
 
 
-def _reaches(bmc: Any, on: bool, patience: float) -> bool:
+def _reaches(bmc: Any, on: bool, patience: float, abandoned: threading.Event) -> bool:
     deadline = time.monotonic() + patience
     while bool(bmc.get_chassis_status().power_on) != on:
+        if abandoned.is_set():
+            raise AdapterError("the call was given up")
         if time.monotonic() >= deadline:
             return False
-        time.sleep(POLL_SECONDS)
+        abandoned.wait(POLL_SECONDS)
     return True

@@ -1,8 +1,11 @@
 """Runs one machine command and prints its receipt. It is a process of its own, so that it outlives the aggregator.
 
 Usage: supervisor.py KEY SECONDS COMMAND...
+
+With NODEMEND_RECEIPTS set to "BEAT_SECONDS URL", it also keeps the receipt in that database.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -19,7 +22,8 @@ def run(command: list[str], patience: float) -> tuple[str, str]:
     # Files, since a pipe stays open for as long as something that the command left behind, such as ssh's master.
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         try:
-            child = subprocess.Popen(command, stdout=stdout, stderr=stderr, start_new_session=True)
+            environment = {name: value for name, value in os.environ.items() if name != "PGPASSWORD"}
+            child = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=environment, start_new_session=True)
         except OSError as error:
             return f"cannot run {command[0]}: {error.strerror}", ""
         try:
@@ -38,8 +42,20 @@ def _tail(file: IO[bytes]) -> list[str]:
     return [line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
 
 
-if __name__ == "__main__":
-    key, seconds, *command = sys.argv[1:]
-    error, answer = run(command, float(seconds))
+def main(key: str, seconds: str, *command: str) -> None:
+    shared, node = None, os.environ["NODEMEND_NODE"]
+    if setting := os.environ.pop("NODEMEND_RECEIPTS", ""):
+        from nodemend_adapters.machines.receipts import Receipts
+
+        beat_seconds, url = setting.split(" ", 1)
+        shared = Receipts(url, float(beat_seconds))
+    with shared.beating(node, key) if shared else contextlib.nullcontext():
+        error, answer = run(list(command), float(seconds))
     print(json.dumps({"key": key, "error": error, "answer": answer}), flush=True)
     os.fsync(sys.stdout)
+    if shared:
+        shared.finish(node, key, error, answer)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -245,7 +245,7 @@ class Case:
         return self.summary or ", ".join(self.recovery.troubles[:3]) or "it"
 
     def hands_off(self) -> Stay | None:
-        """A person has the node."""
+        """A person has the node, or nobody can tell which machine it is."""
         node, standing = self.node, self.standing
         if node.HasField("maintenance_end_time"):
             end = seconds(node.maintenance_end_time)
@@ -254,6 +254,9 @@ class Case:
             return Stay(pb.REASON_MAINTENANCE, standing.maintenance, "nothing, while that is there")
         if node.HasField("hold"):
             return Stay(pb.REASON_OPERATOR_HOLD, held_by(node), "nothing, until `nodemend release`", person=True)
+        if node.HasField("rival"):
+            text = f"two live machines claim its name; the one at {node.rival.address} is refused"
+            return Stay(pb.REASON_CONTESTED, text, "nothing, until one of their agents is stopped", person=True)
         if standing and standing.cordon == Cordon.THEIRS:
             text = "someone else has cordoned it" + (f": {standing.cordon_reason}" if standing.cordon_reason else "")
             return Stay(pb.REASON_OTHERS_CORDON, text, "nothing, until they uncordon it")

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from nodemend.adapters import Machines, Scheduler
 from nodemend.v1.cluster_pb2 import Mandate, Node
 from nodemend.v1.recovery_pb2 import REASON_INTERNAL_ERROR, Order, Plan
-from nodemend_aggregator import records, views
+from nodemend_aggregator import records, telemetry, views
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
 from nodemend_aggregator.recovery import census, planner
@@ -83,6 +83,9 @@ class Controller:
             return None
         return {key: standing.labels[key] for key in self._settings.policy.label_names if key in standing.labels}
 
+    def is_listed(self, name: str) -> bool:
+        return bool(self._scheduler and not self._scheduler.unreadable and self._scheduler.standing(name))
+
     async def run(self) -> None:
         with self._fleet.listening(self.changed):
             async with self._tasks:
@@ -147,6 +150,7 @@ class Controller:
                 )
                 if unchanged and self._observe(decision.node).same_view(seen):
                     result = await self._actions.take(decision, seen.standing, self._clock)
+                    telemetry.ACTIONS.labels(decision.action.name.lower(), "failed" if result.error else "ok").inc()
                     self._results[name] = {**decision.results, decision.action: result}
         del self._again[name]
         if timer := self._timers.pop(name, None):
@@ -178,7 +182,9 @@ class Controller:
                 )
                 decision = Decision(node, None, math.inf, {})
             self.census.reserve(name, decision.node.recovery)
-            outcome = dataclasses.replace(records.take_plan(judged.record, decision.node), ended=judged.ended)
+            intent = bool(decision.action and decision.action.changes_something)
+            outcome = records.take_plan(judged.record, decision.node)
+            outcome = dataclasses.replace(outcome, ended=judged.ended, intent=intent)
             assert outcome.record
             made.append((dataclasses.replace(decision, node=outcome.record), seen, decision.node.mandate))
             return outcome

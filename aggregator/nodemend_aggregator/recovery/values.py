@@ -37,6 +37,10 @@ class Action(enum.Enum):
     ADDRESS = "tell the scheduler its address"
     DEFINE = "create the new machine's node"
 
+    @property
+    def changes_something(self) -> bool:
+        return self not in (Action.LOOK, Action.SURVEY)
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Result:

@@ -1,1 +1,1 @@
-"""What the aggregator keeps on disk."""
+"""What the aggregator keeps in its database."""

@@ -50,9 +50,38 @@ orders = sa.Table(
     "orders",
     metadata,
     sa.Column("position", _POSITION, primary_key=True),
-    sa.Column("node", sa.Text, nullable=False),  # empty for a pause or a resume, the latest of which is in force
+    # Empty for a pause or a resume, the latest of which is in force, and "*" for any other that is about no node.
+    sa.Column("node", sa.Text, nullable=False),
     sa.Column("time", sa.BigInteger, nullable=False),
     sa.Column("body", sa.LargeBinary, nullable=False),  # a nodemend.v1.Order
     sa.Index("orders_by_node", "node"),
     sqlite_autoincrement=True,
+)
+
+certificates = sa.Table(
+    "certificates",
+    metadata,
+    sa.Column("serial", sa.Text, primary_key=True),
+    sa.Column("body", sa.LargeBinary, nullable=False),  # a nodemend.v1.Certificate
+)
+
+# One row. The epoch is its key, so that a commit's lock on it holds up a takeover, but not a renewal.
+lease = sa.Table(
+    "lease",
+    metadata,
+    sa.Column("epoch", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("holder", sa.Text, nullable=False),  # empty when nobody leads
+    sa.Column("beat", sa.BigInteger, nullable=False),  # rises at each renewal
+    sa.Column("seconds", sa.Float, nullable=False),  # the holder's period
+)
+
+# The machine adapter `command` writes these itself, since a command outlives the aggregator that began it.
+receipts = sa.Table(
+    "receipts",
+    metadata,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, nullable=False),
+    sa.Column("beat", sa.BigInteger, nullable=False),  # rises while the command runs
+    sa.Column("error", sa.Text),  # null until it has ended
+    sa.Column("answer", sa.Text),
 )

@@ -1,6 +1,7 @@
-"""Node records, and the history of faults, recoveries and orders. Queries run in threads, and writes one at a time."""
+"""Node records, certificates, and the history. Queries run in threads, and writes one at a time."""
 
 import asyncio
+import concurrent.futures
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -9,12 +10,17 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from nodemend.errors import NodemendError
+from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import ListHistoryRequest, ListOrdersRequest, ListRecoveriesRequest, Node
 from nodemend.v1.fault_pb2 import Fault
-from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, Order, Recovery
-from nodemend_aggregator.store.schema import history, nodes, orders, recoveries
+from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, VERB_RESUME, Order, Recovery
+from nodemend_aggregator import telemetry
+from nodemend_aggregator.store import database
+from nodemend_aggregator.store.database import StoreError
+from nodemend_aggregator.store.lease import Lease
+from nodemend_aggregator.store.schema import certificates, history, nodes, orders, receipts, recoveries
 
+__all__ = ["Change", "Store", "StoreError", "write_orders"]
 T = TypeVar("T")
 PRUNE_ROWS = 2000  # in one transaction, so that reports get in between
 
@@ -25,10 +31,6 @@ _UPDATE_FAULT = history.update().where(
 _UPDATE_RECOVERY = recoveries.update().where(recoveries.c.id == sa.bindparam("of"))
 _PAUSES = orders.alias()
 _LAST_PAUSE = sa.select(sa.func.max(_PAUSES.c.position)).where(_PAUSES.c.node == "").scalar_subquery()
-
-
-class StoreError(NodemendError):
-    pass
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +64,15 @@ class Change:
 
 
 class Store:
-    def __init__(self, engine: sa.Engine) -> None:
+    def __init__(self, engine: sa.Engine, lease: Lease | None = None) -> None:
         self._engine = engine
-        self._writing = asyncio.Lock()
+        self._lease = lease
+        # Apart, so that no number of queries holds up a report.
+        self._writer = concurrent.futures.ThreadPoolExecutor(1, "store-writer")
+        self._readers = concurrent.futures.ThreadPoolExecutor(2, "store-reader")
+
+    async def upgrade(self) -> None:
+        await self._change(database.upgrade)
 
     async def records(self) -> list[Node]:
         return await self._run(lambda db: [Node.FromString(blob) for blob in db.scalars(sa.select(nodes.c.record))])
@@ -76,8 +84,24 @@ class Store:
             for change in changes:
                 _write(db, change)
 
-        async with self._writing:
-            await self._run(write)
+        await self._change(write)
+
+    async def certificates(self) -> list[Certificate]:
+        query = sa.select(certificates.c.body)
+        return await self._run(lambda db: [Certificate.FromString(blob) for blob in db.scalars(query)])
+
+    async def save_certificates(
+        self, saved: Sequence[Certificate], dropped: Sequence[str] = (), given: Sequence[Order] = ()
+    ) -> None:
+        def write(db: sa.Connection) -> None:
+            serials = [{"of": serial} for serial in (*dropped, *(each.serial for each in saved))]
+            db.execute(certificates.delete().where(certificates.c.serial == sa.bindparam("of")), serials)
+            for each in saved:
+                db.execute(certificates.insert(), {"serial": each.serial, "body": each.SerializeToString()})
+            if given:
+                write_orders(db, given)
+
+        await self._change(write)
 
     async def history(self, request: ListHistoryRequest, *, after: int, limit: int) -> list[tuple[int, Fault]]:
         query = sa.select(history.c.position, history.c.fault).where(history.c.position > after)
@@ -112,8 +136,7 @@ class Store:
         each = [Order(node=name) for name in names]
         for own in each:
             own.MergeFrom(order)
-        async with self._writing:
-            await self._run(lambda db: _write_orders(db, each))
+        await self._change(lambda db: write_orders(db, each))
 
     async def pause(self) -> Order | None:
         """The pause that is in force."""
@@ -142,18 +165,30 @@ class Store:
                 pass
 
     async def _delete(self, statement: sa.Delete) -> int:
-        async with self._writing:
-            return await self._run(lambda db: db.execute(statement).rowcount)
+        return await self._change(lambda db: db.execute(statement).rowcount)
 
-    async def _run(self, work: Callable[[sa.Connection], T]) -> T:
+    async def _run(self, query: Callable[[sa.Connection], T]) -> T:
         def transaction() -> T:
-            try:
-                with self._engine.begin() as connection:
-                    return work(connection)
-            except sa.exc.DBAPIError as error:
-                raise StoreError(f"the store failed ({error.orig})") from None
+            with database.failures(), self._engine.connect() as db:
+                return query(db)
 
-        return await asyncio.to_thread(transaction)
+        return await asyncio.wrap_future(self._readers.submit(transaction))
+
+    async def _change(self, work: Callable[[sa.Connection], T]) -> T:
+        def transaction() -> T:
+            with database.failures(), telemetry.COMMITS.time(), self._engine.connect() as db:
+                if self._lease:
+                    self._lease.fence(db)
+                result = work(db)
+                try:
+                    db.commit()
+                except sa.exc.DBAPIError:
+                    if self._lease:  # a server may have committed before its answer was lost
+                        self._lease.commit_in_doubt()
+                    raise
+                return result
+
+        return await asyncio.wrap_future(self._writer.submit(transaction))
 
 
 def _write(db: sa.Connection, change: Change) -> None:
@@ -161,6 +196,8 @@ def _write(db: sa.Connection, change: Change) -> None:
         db.execute(_DROP_NODE, {"of": change.name})
     if change.after is not None:
         db.execute(nodes.insert(), {"name": change.name, "record": change.after.SerializeToString()})
+    else:
+        db.execute(receipts.delete().where(receipts.c.node == change.name))
     for fault in (*change.ended, *change.altered):
         ended = fault.end_time.ToMicroseconds() if fault.HasField("end_time") else None
         db.execute(
@@ -172,7 +209,7 @@ def _write(db: sa.Connection, change: Change) -> None:
     for recovery in change.recoveries:
         _write_recovery(db, recovery)
     if change.order:
-        _write_orders(db, [change.order])
+        write_orders(db, [change.order])
 
 
 def _write_recovery(db: sa.Connection, recovery: Recovery) -> None:
@@ -186,8 +223,11 @@ def _write_recovery(db: sa.Connection, recovery: Recovery) -> None:
         db.execute(recoveries.insert(), {"id": recovery.id, "node": recovery.node, **row})
 
 
-def _write_orders(db: sa.Connection, given: Sequence[Order]) -> None:
-    rows = [{"node": o.node, "time": o.time.ToMicroseconds(), "body": o.SerializeToString()} for o in given]
+def write_orders(db: sa.Connection, given: Sequence[Order]) -> None:
+    def about(order: Order) -> str:
+        return order.node or ("" if order.verb in (VERB_PAUSE, VERB_RESUME) else "*")
+
+    rows = [{"node": about(o), "time": o.time.ToMicroseconds(), "body": o.SerializeToString()} for o in given]
     db.execute(orders.insert(), rows)
 
 

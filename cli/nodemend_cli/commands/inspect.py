@@ -9,13 +9,13 @@ from typing import Any
 import click
 import grpc
 
-from nodemend.client import Client, ClientError
+from nodemend.client import ClientError
 from nodemend.config import NodeName
 from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.fault_pb2 import Verdict
 from nodemend.values import Kind, Seconds
-from nodemend_cli import explanation, options, tables
+from nodemend_cli import explanation, options, orders, tables
 from nodemend_cli.output import emit
 
 _HEALTH = ["healthy", "degraded", "unhealthy", "unknown"]
@@ -25,7 +25,7 @@ _kinds = click.option(
 
 
 def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in [
+    wanted: list[Callable[..., Any]] = [
         click.argument("names", nargs=-1, metavar="[PATTERN]..."),
         click.option("--attention", is_flag=True, help="Only nodes that need a person."),
         click.option(
@@ -35,7 +35,8 @@ def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
         _kinds,
         options.aggregator,
         options.output,
-    ]:
+    ]
+    for option in wanted:
         command = option(command)
     return command
 
@@ -67,7 +68,7 @@ def _warn(cluster: pb.GetClusterResponse) -> None:
 @_filter_options
 def nodes(address: str, output: str, **filters: Any) -> None:
     """List nodes and their health."""
-    with Client(address) as client:
+    with orders.client(address) as client:
         listed = list(client.nodes(_filter(**filters)))
         _warn(client.cluster())
     if output == "table":
@@ -81,7 +82,7 @@ def nodes(address: str, output: str, **filters: Any) -> None:
 def faults(address: str, output: str, **filters: Any) -> None:
     """List present faults, worst first."""
     where = _filter(**filters)
-    with Client(address) as client:
+    with orders.client(address) as client:
         found = list(client.nodes(where))
     listed = [fault for node in found for fault in node.faults if not where.kinds or fault.kind in where.kinds]
     listed.sort(key=lambda fault: -fault.level)
@@ -96,7 +97,7 @@ def faults(address: str, output: str, **filters: Any) -> None:
 def watch(address: str, output: str, **filters: Any) -> None:
     """Print each node, and then each change as it happens."""
     shown: dict[str, str] = {}
-    with Client(address) as client:
+    with orders.client(address) as client:
         for step in client.watch(_filter(**filters)):
             if output != "table":
                 emit(step, output, streaming=True)
@@ -116,7 +117,7 @@ def watch(address: str, output: str, **filters: Any) -> None:
 @options.output
 def explain(node: str, address: str, output: str) -> None:
     """Say what is wrong with a node, what happens next, and what is in the way."""
-    with Client(address) as client:
+    with orders.client(address) as client:
         try:
             found = client.node(node)
         except ClientError as error:
@@ -144,7 +145,7 @@ def explain(node: str, address: str, output: str) -> None:
 def history(node: str, since: Seconds | None, kinds: list[str], export: bool, address: str, output: str) -> None:
     """List past and present faults, recoveries and orders, oldest first."""
     node, start = printable(node), datetime.now(UTC) - since.delta if since else None
-    with Client(address) as client:
+    with orders.client(address) as client:
         listed = client.history(node, since=start, kinds=kinds)
         if export:
             for fault in listed:

@@ -2,7 +2,6 @@
 
 import click
 
-from nodemend.client import Client
 from nodemend.config import NodeName
 from nodemend.policy import serious, title
 from nodemend.text import printable, span
@@ -77,7 +76,7 @@ def clear(nodes: list[str], ids: list[str], reason: str, address: str) -> None:
 @options.aggregator
 def recheck(nodes: list[str], checks: list[str], address: str) -> None:
     """Have agents run their checks now."""
-    with Client(address) as client:
+    with orders.client(address) as client:
         client.run_checks(*nodes, checks=list(map(printable, checks)))
     click.echo("The checks have started.")
 

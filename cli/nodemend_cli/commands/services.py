@@ -7,35 +7,59 @@ from pathlib import Path
 
 import click
 
-from nodemend.config import AgentConfig, AggregatorConfig, NodeName
+from nodemend.config import AgentConfig, AggregatorConfig
+from nodemend.errors import ConfigError
 from nodemend_cli import options
+from nodemend_cli.supervision import Process
 
 log = logging.getLogger(__name__)
+_log_format = click.option(
+    "--log-format", type=click.Choice(["text", "json"], case_sensitive=False), default="text", help="Of the log."
+)
 
 
 @click.command()
 @options.config
 @click.option("--listen", type=options.ADDRESS, help="Where to listen [127.0.0.1:7440].")
 @options.state_dir
+@options.tls_dir
 @options.insecure
-def aggregator(config_file: Path | None, insecure: bool, **flags: object) -> None:
+@_log_format
+def aggregator(config_file: Path | None, insecure: bool, log_format: str, **flags: object) -> None:
     """Keep the cluster's fault state, and repair nodes. SIGHUP reloads the configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # by default, a reload that comes too early would end the process
-    from nodemend.adapters import configured_machines, configured_publishers, configured_scheduler
-    from nodemend_aggregator.aggregator import start
-    from nodemend_cli.process import serve
+    from nodemend_cli import logs
+    from nodemend_cli.process import allow_many_connections, serve
 
     def load() -> AggregatorConfig:
         return options.configure(AggregatorConfig, config_file, **flags)
 
+    config, process = load(), Process()
+    if config.tls_dir:
+        logs.hear_handshakes()
+    from nodemend.adapters import configured_machines, configured_publishers, configured_scheduler
+    from nodemend_aggregator.aggregator import start
+    from nodemend_aggregator.store.lease import LeaseLost
+
+    def reload_standby() -> None:
+        try:
+            load()
+            process.start_over("the configuration was reloaded")
+        except ConfigError as error:
+            log.error("reload refused, the earlier configuration stays: %s", error)
+
     async def main() -> None:
-        hangup = asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
-        config = load()
+        loop, hangup = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_signal_handler(signal.SIGHUP, reload_standby if config.database else hangup.set)
+        if process.started_over:
+            log.warning("started over as a standby: %s", process.started_over)
         publishers = [factory(config) for factory in configured_publishers(config)]
         scheduler = create(config) if (create := configured_scheduler(config)) else None
         machines = make(config) if (make := configured_machines(config)) else None
-        async with start(config, publishers, scheduler=scheduler, machines=machines, insecure=insecure) as running:
+        async with start(
+            config, publishers, scheduler=scheduler, machines=machines, insecure=insecure, supervision=process
+        ) as running:
+            loop.add_signal_handler(signal.SIGHUP, hangup.set)
             log.info("listening on %s", running.address)
             for warning in config.warnings():
                 log.warning("%s", warning)
@@ -43,27 +67,31 @@ def aggregator(config_file: Path | None, insecure: bool, **flags: object) -> Non
                 hangup.clear()
                 running.reload(load)
 
-    serve(main)
+    allow_many_connections()
+    try:
+        serve(main, form=log_format, process=process)
+    except* LeaseLost as lost:
+        process.start_over(str(lost.exceptions[0]))
 
 
 @click.command()
 @options.config
-@click.option("--aggregator", type=options.ADDRESS, help="The aggregator to report to [127.0.0.1:7440].")
-@click.option(
-    "--node", type=options.Parsed(NodeName, "NAME"), help="This node's name in the scheduler [the host name]."
-)
+@options.reports_to
+@options.node
 @options.state_dir
+@options.tls_dir
 @options.sources
-def agent(config_file: Path | None, **flags: object) -> None:
+@_log_format
+def agent(config_file: Path | None, log_format: str, **flags: object) -> None:
     """Check this node and report to the aggregator."""
     from nodemend_agent.agent import run
     from nodemend_cli.process import serve
 
-    config = options.configure(AgentConfig, config_file, **flags)
+    config, process = options.configure(AgentConfig, config_file, **flags), Process()
 
     async def main() -> None:
         advice = "SIGHUP is ignored; an agent reads its configuration only when it starts"
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.warning, advice)
-        await run(config)
+        await run(config, process)
 
-    serve(main)
+    serve(main, form=log_format, process=process)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from nodemend.config import AgentConfig, NodeName
+from nodemend.config import AgentConfig
 from nodemend.hostlist import HostList
 from nodemend.text import printable
 from nodemend.v1.slurm_pb2 import FIT_ERROR, CreateSlurmNodesResponse, DeleteSlurmNodesResponse
@@ -82,7 +82,7 @@ def doctor(address: str, output: str) -> None:
 
 @slurm.command("slurmd-args")
 @options.config
-@click.option("--node", type=options.Parsed(NodeName, "NAME"), help="This node's name [the host name].")
+@options.node
 @click.option("--host-root", type=options.PATH, metavar="DIR", help="Where /proc and /sys are found [/].")
 def slurmd_args(config_file: Path | None, **flags: object) -> None:
     """Print the arguments with which slurmd registers this machine. Give it the agent's configuration."""

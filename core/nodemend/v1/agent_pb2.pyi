@@ -400,6 +400,7 @@ class Command(_message.Message):
     RUN_CHECKS_FIELD_NUMBER: _builtins.int
     CLEAR_FIELD_NUMBER: _builtins.int
     REBOOT_FIELD_NUMBER: _builtins.int
+    RENEW_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Comes back in the CommandResult."""
     @_builtins.property
@@ -414,6 +415,10 @@ class Command(_message.Message):
     def reboot(self) -> Global___RebootCommand:
         """Reboot the node."""
 
+    @_builtins.property
+    def renew(self) -> Global___RenewCommand:
+        """Take a renewed certificate."""
+
     def __init__(
         self,
         *,
@@ -421,12 +426,13 @@ class Command(_message.Message):
         run_checks: Global___RunChecksCommand | None = ...,
         clear: Global___ClearCommand | None = ...,
         reboot: Global___RebootCommand | None = ...,
+        renew: Global___RenewCommand | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "reboot", b"reboot", "run_checks", b"run_checks"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "reboot", b"reboot", "renew", b"renew", "run_checks", b"run_checks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "id", b"id", "reboot", b"reboot", "run_checks", b"run_checks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "id", b"id", "reboot", b"reboot", "renew", b"renew", "run_checks", b"run_checks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["run_checks", "clear", "reboot"]  # noqa: Y015
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["run_checks", "clear", "reboot", "renew"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
 
@@ -481,6 +487,28 @@ class RebootCommand(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RebootCommand: _TypeAlias = RebootCommand  # noqa: Y015
+
+@_typing.final
+class RenewCommand(_message.Message):
+    """Replace tls.crt, if the new certificate fits the node's key, and connect again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHAIN_FIELD_NUMBER: _builtins.int
+    chain: _builtins.str
+    """The certificate in PEM, followed by any intermediate ones."""
+    def __init__(
+        self,
+        *,
+        chain: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewCommand: _TypeAlias = RenewCommand  # noqa: Y015
 
 @_typing.final
 class ClearCommand(_message.Message):

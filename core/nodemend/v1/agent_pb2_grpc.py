@@ -52,7 +52,8 @@ class AgentServiceServicer:
 
         The stream ends with INVALID_ARGUMENT for a message out of order or past a limit, ALREADY_EXISTS while
         another live agent has the name, RESOURCE_EXHAUSTED when a message or the fleet is too large, and
-        UNAVAILABLE when the aggregator cannot store a report or has given up on the stream.
+        UNAVAILABLE when the aggregator is a standby, cannot store a report or has given up on the stream. With TLS,
+        also PERMISSION_DENIED for another node's name, and UNAUTHENTICATED when the certificate expires or is revoked.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

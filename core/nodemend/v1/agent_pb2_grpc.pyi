@@ -39,7 +39,8 @@ class AgentServiceStub:
 
     The stream ends with INVALID_ARGUMENT for a message out of order or past a limit, ALREADY_EXISTS while
     another live agent has the name, RESOURCE_EXHAUSTED when a message or the fleet is too large, and
-    UNAVAILABLE when the aggregator cannot store a report or has given up on the stream.
+    UNAVAILABLE when the aggregator is a standby, cannot store a report or has given up on the stream. With TLS,
+    also PERMISSION_DENIED for another node's name, and UNAUTHENTICATED when the certificate expires or is revoked.
     """
 
 @_typing.type_check_only
@@ -53,7 +54,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
 
     The stream ends with INVALID_ARGUMENT for a message out of order or past a limit, ALREADY_EXISTS while
     another live agent has the name, RESOURCE_EXHAUSTED when a message or the fleet is too large, and
-    UNAVAILABLE when the aggregator cannot store a report or has given up on the stream.
+    UNAVAILABLE when the aggregator is a standby, cannot store a report or has given up on the stream. With TLS,
+    also PERMISSION_DENIED for another node's name, and UNAUTHENTICATED when the certificate expires or is revoked.
     """
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -70,7 +72,8 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
 
         The stream ends with INVALID_ARGUMENT for a message out of order or past a limit, ALREADY_EXISTS while
         another live agent has the name, RESOURCE_EXHAUSTED when a message or the fleet is too large, and
-        UNAVAILABLE when the aggregator cannot store a report or has given up on the stream.
+        UNAVAILABLE when the aggregator is a standby, cannot store a report or has given up on the stream. With TLS,
+        also PERMISSION_DENIED for another node's name, and UNAUTHENTICATED when the certificate expires or is revoked.
         """
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

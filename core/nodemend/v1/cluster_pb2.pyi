@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from nodemend.v1 import access_pb2 as _access_pb2
 from nodemend.v1 import fault_pb2 as _fault_pb2
 from nodemend.v1 import recovery_pb2 as _recovery_pb2
 from nodemend.v1 import slurm_pb2 as _slurm_pb2
@@ -104,6 +105,10 @@ class _AttentionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attention.V
     """A person holds it."""
     ATTENTION_RECOVERY: _Attention.ValueType  # 6
     """Its plan needs a person."""
+    ATTENTION_CERTIFICATE: _Attention.ValueType  # 7
+    """Its certificate expires soon, has expired or is revoked."""
+    ATTENTION_CONTESTED: _Attention.ValueType  # 8
+    """Two live machines claim its name."""
 
 class Attention(_Attention, metaclass=_AttentionEnumTypeWrapper):
     """Why a person should look at a node."""
@@ -122,6 +127,10 @@ ATTENTION_HELD: Attention.ValueType  # 5
 """A person holds it."""
 ATTENTION_RECOVERY: Attention.ValueType  # 6
 """Its plan needs a person."""
+ATTENTION_CERTIFICATE: Attention.ValueType  # 7
+"""Its certificate expires soon, has expired or is revoked."""
+ATTENTION_CONTESTED: Attention.ValueType  # 8
+"""Two live machines claim its name."""
 Global___Attention: _TypeAlias = Attention  # noqa: Y015
 
 class _Mandate:
@@ -228,6 +237,8 @@ class Node(_message.Message):
     CAN_REBOOT_FIELD_NUMBER: _builtins.int
     CAPACITY_FIELD_NUMBER: _builtins.int
     MANDATE_FIELD_NUMBER: _builtins.int
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
+    RIVAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that the scheduler knows it by."""
     health: Global___Health.ValueType
@@ -316,6 +327,14 @@ class Node(_message.Message):
     def capacity(self) -> _slurm_pb2.Capacity:
         """What its machine offers to Slurm."""
 
+    @_builtins.property
+    def certificate(self) -> _access_pb2.Certificate:
+        """The certificate that its agent last reported with. Not set without TLS."""
+
+    @_builtins.property
+    def rival(self) -> Global___Rival:
+        """Set while a second live agent claims its name. Nothing is done to either machine."""
+
     def __init__(
         self,
         *,
@@ -345,14 +364,54 @@ class Node(_message.Message):
         can_reboot: _builtins.bool = ...,
         capacity: _slurm_pb2.Capacity | None = ...,
         mandate: Global___Mandate.ValueType = ...,
+        certificate: _access_pb2.Certificate | None = ...,
+        rival: Global___Rival | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "hold", b"hold", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "track", b"track"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "certificate", b"certificate", "hold", b"hold", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "track", b"track"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "checks", b"checks", "clearances", b"clearances", "faults", b"faults", "health", b"health", "hold", b"hold", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "certificate", b"certificate", "checks", b"checks", "clearances", b"clearances", "faults", b"faults", "health", b"health", "hold", b"hold", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class Rival(_message.Message):
+    """An agent that is refused, because a live one has its name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    BOOT_ID_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    address: _builtins.str
+    """Where it calls from."""
+    boot_id: _builtins.str
+    """The boot that it runs in."""
+    @_builtins.property
+    def machine(self) -> _fault_pb2.Machine:
+        """Its hardware."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when both are known to be alive."""
+
+    def __init__(
+        self,
+        *,
+        address: _builtins.str = ...,
+        boot_id: _builtins.str = ...,
+        machine: _fault_pb2.Machine | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boot_id", b"boot_id", "machine", b"machine", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rival: _TypeAlias = Rival  # noqa: Y015
 
 @_typing.final
 class Hold(_message.Message):
@@ -507,6 +566,8 @@ class GetClusterResponse(_message.Message):
     UNAVAILABLE_FIELD_NUMBER: _builtins.int
     MAX_UNAVAILABLE_FIELD_NUMBER: _builtins.int
     OUTAGES_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    LEADER_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The aggregator's version."""
     nodes: _builtins.int
@@ -525,6 +586,10 @@ class GetClusterResponse(_message.Message):
     """How many nodes we have taken out of service."""
     max_unavailable: _builtins.int
     """How many we may."""
+    epoch: _builtins.int
+    """With PostgreSQL, the lease's epoch, which rises with each new leader. Otherwise 0."""
+    leader: _builtins.str
+    """The host name and port of the aggregator that answers."""
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What is wrong with the aggregator itself, such as a refused reload or a publisher that is cut off."""
@@ -552,10 +617,12 @@ class GetClusterResponse(_message.Message):
         unavailable: _builtins.int = ...,
         max_unavailable: _builtins.int = ...,
         outages: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        epoch: _builtins.int = ...,
+        leader: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pause", b"pause"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "enforcing", b"enforcing", "healthy", b"healthy", "max_unavailable", b"max_unavailable", "nodes", b"nodes", "outages", b"outages", "pause", b"pause", "problems", b"problems", "unavailable", b"unavailable", "unhealthy", b"unhealthy", "unknown", b"unknown", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "enforcing", b"enforcing", "epoch", b"epoch", "healthy", b"healthy", "leader", b"leader", "max_unavailable", b"max_unavailable", "nodes", b"nodes", "outages", b"outages", "pause", b"pause", "problems", b"problems", "unavailable", b"unavailable", "unhealthy", b"unhealthy", "unknown", b"unknown", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

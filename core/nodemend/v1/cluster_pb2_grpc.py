@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from nodemend.v1 import access_pb2 as nodemend_dot_v1_dot_access__pb2
 from nodemend.v1 import cluster_pb2 as nodemend_dot_v1_dot_cluster__pb2
 from nodemend.v1 import slurm_pb2 as nodemend_dot_v1_dot_slurm__pb2
 
@@ -29,6 +30,9 @@ if _version_not_supported:
 class ClusterServiceStub:
     """What operators call. A call that names nodes fails with NOT_FOUND, before it changes anything, if one of them
     is unknown. A change is stored before the call returns.
+
+    In every service, a call that was not begun and may be sent again has the trailer `nodemend-retry`: UNAVAILABLE
+    from a standby, or RESOURCE_EXHAUSTED past a limit of rate.
     """
 
     def __init__(self, channel):
@@ -132,11 +136,29 @@ class ClusterServiceStub:
                 request_serializer=nodemend_dot_v1_dot_slurm__pb2.DiagnoseSlurmRequest.SerializeToString,
                 response_deserializer=nodemend_dot_v1_dot_slurm__pb2.DiagnoseSlurmResponse.FromString,
                 _registered_method=True)
+        self.CreateJoinToken = channel.unary_unary(
+                '/nodemend.v1.ClusterService/CreateJoinToken',
+                request_serializer=nodemend_dot_v1_dot_access__pb2.CreateJoinTokenRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_access__pb2.CreateJoinTokenResponse.FromString,
+                _registered_method=True)
+        self.RevokeCertificates = channel.unary_unary(
+                '/nodemend.v1.ClusterService/RevokeCertificates',
+                request_serializer=nodemend_dot_v1_dot_access__pb2.RevokeCertificatesRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_access__pb2.RevokeCertificatesResponse.FromString,
+                _registered_method=True)
+        self.ListCertificates = channel.unary_unary(
+                '/nodemend.v1.ClusterService/ListCertificates',
+                request_serializer=nodemend_dot_v1_dot_access__pb2.ListCertificatesRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_access__pb2.ListCertificatesResponse.FromString,
+                _registered_method=True)
 
 
 class ClusterServiceServicer:
     """What operators call. A call that names nodes fails with NOT_FOUND, before it changes anything, if one of them
     is unknown. A change is stored before the call returns.
+
+    In every service, a call that was not begun and may be sent again has the trailer `nodemend-retry`: UNAVAILABLE
+    from a standby, or RESOURCE_EXHAUSTED past a limit of rate.
     """
 
     def GetCluster(self, request, context):
@@ -273,6 +295,27 @@ class ClusterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateJoinToken(self, request, context):
+        """Makes a join token. FAILED_PRECONDITION unless the aggregator has TLS and `enrolment`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeCertificates(self, request, context):
+        """Refuses certificates and join tokens from now on. It cannot be undone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCertificates(self, request, context):
+        """Those that nodes use, and those that were issued or revoked here, in order of serial, a page at a time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ClusterServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -371,6 +414,21 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     request_deserializer=nodemend_dot_v1_dot_slurm__pb2.DiagnoseSlurmRequest.FromString,
                     response_serializer=nodemend_dot_v1_dot_slurm__pb2.DiagnoseSlurmResponse.SerializeToString,
             ),
+            'CreateJoinToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateJoinToken,
+                    request_deserializer=nodemend_dot_v1_dot_access__pb2.CreateJoinTokenRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_access__pb2.CreateJoinTokenResponse.SerializeToString,
+            ),
+            'RevokeCertificates': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeCertificates,
+                    request_deserializer=nodemend_dot_v1_dot_access__pb2.RevokeCertificatesRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_access__pb2.RevokeCertificatesResponse.SerializeToString,
+            ),
+            'ListCertificates': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCertificates,
+                    request_deserializer=nodemend_dot_v1_dot_access__pb2.ListCertificatesRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_access__pb2.ListCertificatesResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'nodemend.v1.ClusterService', rpc_method_handlers)
@@ -382,6 +440,9 @@ def add_ClusterServiceServicer_to_server(servicer, server):
 class ClusterService:
     """What operators call. A call that names nodes fails with NOT_FOUND, before it changes anything, if one of them
     is unknown. A change is stored before the call returns.
+
+    In every service, a call that was not begun and may be sent again has the trailer `nodemend-retry`: UNAVAILABLE
+    from a standby, or RESOURCE_EXHAUSTED past a limit of rate.
     """
 
     @staticmethod
@@ -887,6 +948,87 @@ class ClusterService:
             '/nodemend.v1.ClusterService/DiagnoseSlurm',
             nodemend_dot_v1_dot_slurm__pb2.DiagnoseSlurmRequest.SerializeToString,
             nodemend_dot_v1_dot_slurm__pb2.DiagnoseSlurmResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateJoinToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/CreateJoinToken',
+            nodemend_dot_v1_dot_access__pb2.CreateJoinTokenRequest.SerializeToString,
+            nodemend_dot_v1_dot_access__pb2.CreateJoinTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeCertificates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/RevokeCertificates',
+            nodemend_dot_v1_dot_access__pb2.RevokeCertificatesRequest.SerializeToString,
+            nodemend_dot_v1_dot_access__pb2.RevokeCertificatesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCertificates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/ListCertificates',
+            nodemend_dot_v1_dot_access__pb2.ListCertificatesRequest.SerializeToString,
+            nodemend_dot_v1_dot_access__pb2.ListCertificatesResponse.FromString,
             options,
             channel_credentials,
             insecure,

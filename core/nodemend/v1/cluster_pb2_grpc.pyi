@@ -5,6 +5,7 @@ The cluster's fault state, for people and programs."""
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from nodemend.v1 import access_pb2 as _access_pb2
 from nodemend.v1 import cluster_pb2 as _cluster_pb2
 from nodemend.v1 import slurm_pb2 as _slurm_pb2
 import abc as _abc_1
@@ -30,6 +31,9 @@ GRPC_VERSION: str
 class ClusterServiceStub:
     """What operators call. A call that names nodes fails with NOT_FOUND, before it changes anything, if one of them
     is unknown. A change is stored before the call returns.
+
+    In every service, a call that was not begun and may be sent again has the trailer `nodemend-retry`: UNAVAILABLE
+    from a standby, or RESOURCE_EXHAUSTED past a limit of rate.
     """
 
     @_typing.overload
@@ -76,11 +80,20 @@ class ClusterServiceStub:
     """Deletes them, but for those that have jobs, are in a reservation or are static."""
     DiagnoseSlurm: _grpc.UnaryUnaryMultiCallable[_slurm_pb2.DiagnoseSlurmRequest, _slurm_pb2.DiagnoseSlurmResponse]
     """Checks Slurm's live configuration."""
+    CreateJoinToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateJoinTokenRequest, _access_pb2.CreateJoinTokenResponse]
+    """Makes a join token. FAILED_PRECONDITION unless the aggregator has TLS and `enrolment`."""
+    RevokeCertificates: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeCertificatesRequest, _access_pb2.RevokeCertificatesResponse]
+    """Refuses certificates and join tokens from now on. It cannot be undone."""
+    ListCertificates: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListCertificatesRequest, _access_pb2.ListCertificatesResponse]
+    """Those that nodes use, and those that were issued or revoked here, in order of serial, a page at a time."""
 
 @_typing.type_check_only
 class ClusterServiceAsyncStub(ClusterServiceStub):
     """What operators call. A call that names nodes fails with NOT_FOUND, before it changes anything, if one of them
     is unknown. A change is stored before the call returns.
+
+    In every service, a call that was not begun and may be sent again has the trailer `nodemend-retry`: UNAVAILABLE
+    from a standby, or RESOURCE_EXHAUSTED past a limit of rate.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -124,10 +137,19 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     """Deletes them, but for those that have jobs, are in a reservation or are static."""
     DiagnoseSlurm: _aio.UnaryUnaryMultiCallable[_slurm_pb2.DiagnoseSlurmRequest, _slurm_pb2.DiagnoseSlurmResponse]  # type: ignore[assignment]
     """Checks Slurm's live configuration."""
+    CreateJoinToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateJoinTokenRequest, _access_pb2.CreateJoinTokenResponse]  # type: ignore[assignment]
+    """Makes a join token. FAILED_PRECONDITION unless the aggregator has TLS and `enrolment`."""
+    RevokeCertificates: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeCertificatesRequest, _access_pb2.RevokeCertificatesResponse]  # type: ignore[assignment]
+    """Refuses certificates and join tokens from now on. It cannot be undone."""
+    ListCertificates: _aio.UnaryUnaryMultiCallable[_access_pb2.ListCertificatesRequest, _access_pb2.ListCertificatesResponse]  # type: ignore[assignment]
+    """Those that nodes use, and those that were issued or revoked here, in order of serial, a page at a time."""
 
 class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
     """What operators call. A call that names nodes fails with NOT_FOUND, before it changes anything, if one of them
     is unknown. A change is stored before the call returns.
+
+    In every service, a call that was not begun and may be sent again has the trailer `nodemend-retry`: UNAVAILABLE
+    from a standby, or RESOURCE_EXHAUSTED past a limit of rate.
     """
 
     @_abc_1.abstractmethod
@@ -283,5 +305,29 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_slurm_pb2.DiagnoseSlurmResponse, _abc.Awaitable[_slurm_pb2.DiagnoseSlurmResponse]]:
         """Checks Slurm's live configuration."""
+
+    @_abc_1.abstractmethod
+    def CreateJoinToken(
+        self,
+        request: _access_pb2.CreateJoinTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.CreateJoinTokenResponse, _abc.Awaitable[_access_pb2.CreateJoinTokenResponse]]:
+        """Makes a join token. FAILED_PRECONDITION unless the aggregator has TLS and `enrolment`."""
+
+    @_abc_1.abstractmethod
+    def RevokeCertificates(
+        self,
+        request: _access_pb2.RevokeCertificatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.RevokeCertificatesResponse, _abc.Awaitable[_access_pb2.RevokeCertificatesResponse]]:
+        """Refuses certificates and join tokens from now on. It cannot be undone."""
+
+    @_abc_1.abstractmethod
+    def ListCertificates(
+        self,
+        request: _access_pb2.ListCertificatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.ListCertificatesResponse, _abc.Awaitable[_access_pb2.ListCertificatesResponse]]:
+        """Those that nodes use, and those that were issued or revoked here, in order of serial, a page at a time."""
 
 def add_ClusterServiceServicer_to_server(servicer: ClusterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -189,6 +189,8 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     """The scheduler has lost touch with it, its agent is silent, and it is going to be deleted."""
     REASON_UNDELETABLE: _Reason.ValueType  # 46
     """It would have to be deleted, but it is static, is in a reservation or has jobs."""
+    REASON_CONTESTED: _Reason.ValueType  # 47
+    """Two live machines claim its name."""
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why the planner does something, or does not."""
@@ -287,6 +289,8 @@ REASON_GONE: Reason.ValueType  # 45
 """The scheduler has lost touch with it, its agent is silent, and it is going to be deleted."""
 REASON_UNDELETABLE: Reason.ValueType  # 46
 """It would have to be deleted, but it is static, is in a reservation or has jobs."""
+REASON_CONTESTED: Reason.ValueType  # 47
+"""Two live machines claim its name."""
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 class _Verb:
@@ -317,6 +321,12 @@ class _VerbEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verb.ValueType],
     """CreateSlurmNodes."""
     VERB_DELETE: _Verb.ValueType  # 10
     """DeleteSlurmNodes."""
+    VERB_INVITE: _Verb.ValueType  # 11
+    """CreateJoinToken."""
+    VERB_REVOKE: _Verb.ValueType  # 12
+    """RevokeCertificates."""
+    VERB_ENROL: _Verb.ValueType  # 13
+    """EnrolmentService.Enrol."""
 
 class Verb(_Verb, metaclass=_VerbEnumTypeWrapper):
     """What an operator can order."""
@@ -343,6 +353,12 @@ VERB_CREATE: Verb.ValueType  # 9
 """CreateSlurmNodes."""
 VERB_DELETE: Verb.ValueType  # 10
 """DeleteSlurmNodes."""
+VERB_INVITE: Verb.ValueType  # 11
+"""CreateJoinToken."""
+VERB_REVOKE: Verb.ValueType  # 12
+"""RevokeCertificates."""
+VERB_ENROL: Verb.ValueType  # 13
+"""EnrolmentService.Enrol."""
 Global___Verb: _TypeAlias = Verb  # noqa: Y015
 
 @_typing.final
@@ -779,7 +795,7 @@ class Order(_message.Message):
     node: _builtins.str
     """For which node. Empty for the whole cluster."""
     by: _builtins.str
-    """Who gave it, by their own word. The caller's address when they gave no name."""
+    """Who gave it: the name in their certificate, and then their own word. Without TLS, their word or their address."""
     reason: _builtins.str
     """Why."""
     detail: _builtins.str

@@ -1,0 +1,42 @@
+"""Buys this node's certificate with a join token. The key is made here, and only its public half is sent."""
+
+import time
+from pathlib import Path
+
+from nodemend import certificates, tls, tokens
+from nodemend.connection import Connection
+from nodemend.errors import NodemendError
+from nodemend.v1.access_pb2 import ROLE_NODE, Certificate, EnrolRequest
+from nodemend.v1.access_pb2_grpc import EnrolmentServiceStub
+
+PATIENCE_SECONDS = 20.0
+
+
+def present(folder: Path, node: str) -> Certificate | None:
+    """The certificate there, if it is whole, unexpired and not another node's, as one from a machine image is."""
+    try:
+        tls.Bundle.read(folder)
+        facts = certificates.describe(certificates.load(folder / tls.CHAIN)[0])
+    except NodemendError:
+        return None
+    if facts.role != ROLE_NODE:
+        raise NodemendError(f"{folder / tls.CHAIN} is not a node's certificate, and is left as it is")
+    return facts if facts.name == node and time.time() < facts.expire_time.seconds else None
+
+
+def enrol(folder: Path, node: str, token: str, addresses: str) -> Certificate:
+    bundle = tokens.decode(token)
+    # It is kept from the start, since after a lost answer only the same key is given the certificate again.
+    pending = folder / f"{tls.KEY}.pending"
+    if not pending.exists():
+        tls.write(pending, certificates.key_pem(certificates.new_key()), secret=True)
+    request = EnrolRequest(node=node, signing_request=certificates.signing_request(certificates.load_key(pending)))
+    connection = Connection(addresses, bundle, PATIENCE_SECONDS)
+    try:
+        chain = connection.call(lambda channel, timeout: EnrolmentServiceStub(channel).Enrol(request, timeout)).chain
+    finally:
+        connection.close()
+    tls.write(folder / tls.CA, bundle.trusted)
+    tls.write(folder / tls.CHAIN, chain.encode())
+    pending.replace(folder / tls.KEY)
+    return certificates.describe(certificates.first(chain.encode()))

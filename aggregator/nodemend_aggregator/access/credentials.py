@@ -1,0 +1,98 @@
+"""The aggregator's own TLS directory and its CA, which follow their files."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from nodemend import certificates, tls
+from nodemend.certificates import Authority
+from nodemend.errors import NodemendError
+from nodemend.v1.access_pb2 import ROLE_AGGREGATOR, Certificate
+
+log = logging.getLogger(__name__)
+POLL_SECONDS = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    bundle: tls.Bundle
+    own: Certificate
+    ca: Certificate  # the one that signs for us, or else the trusted one that lasts longest
+    authority: Authority | None
+
+
+class Credentials:
+    def __init__(self, folder: Path, ca_dir: Path | None) -> None:
+        self._folder, self._ca_dir = folder, ca_dir
+        self._problem = ""
+        self._files = self._stamp()
+        self.loaded = self._load()
+
+    def for_server(self) -> grpc.ServerCredentials:
+        given = self.loaded.bundle
+
+        def fetch() -> grpc.ServerCertificateConfiguration | None:
+            """gRPC calls it before each handshake."""
+            nonlocal given
+            before, given = given, self.loaded.bundle
+            return None if given == before else _configuration(given)
+
+        fetcher: Any = fetch  # the stubs leave out that None means no change
+        return grpc.dynamic_ssl_server_credentials(_configuration(given), fetcher, require_client_authentication=True)
+
+    def problems(self) -> list[str]:
+        ours = {"the aggregator's certificate": self.loaded.own, "the CA's certificate": self.loaded.ca}
+        warnings = {what: certificates.expiry_warning(facts, time.time()) for what, facts in ours.items()}
+        return [*filter(None, [self._problem]), *(f"{what} {text}" for what, text in warnings.items() if text)]
+
+    async def follow(self) -> None:
+        told: list[str] = []
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.to_thread(self.reload)
+            for problem in (problems := self.problems()):
+                if problem not in told:
+                    log.warning("%s", problem)
+            told = problems
+
+    def reload(self) -> None:
+        """Files are replaced one at a time, so a set that does not fit together leaves the earlier one in use."""
+        files = self._stamp()
+        if files == self._files and not self._problem:
+            return
+        self._files = files
+        try:
+            self.loaded, self._problem = self._load(), ""
+            log.info("certificates reloaded; the aggregator's has the serial %s", self.loaded.own.serial)
+        except NodemendError as error:
+            self._problem = f"new certificates are refused, and the earlier ones stay: {error}"
+
+    def _stamp(self) -> list[bytes] | None:
+        paths = [self._folder / name for name in (tls.CA, tls.CHAIN, tls.KEY)]
+        paths += [self._ca_dir / name for name in (tls.CA, certificates.CA_KEY)] if self._ca_dir else []
+        try:
+            return list(map(tls.read_pem, paths))
+        except NodemendError:
+            return None
+
+    def _load(self) -> Loaded:
+        bundle, chain = tls.Bundle.read(self._folder), certificates.load(self._folder / tls.CHAIN)
+        own, trusted = certificates.describe(chain[0]), certificates.load(self._folder / tls.CA)
+        if own.role != ROLE_AGGREGATOR:
+            raise NodemendError(
+                f"{self._folder / tls.CHAIN} is not an aggregator's: it needs the one URI name nodemend://aggregator/NAME"
+            )
+        authority = Authority(self._ca_dir) if self._ca_dir else None
+        if authority and not authority.is_among(trusted):
+            raise NodemendError(f"enrolment.ca_dir: {self._folder / tls.CA} would not accept what that CA signs")
+        ca = max(map(certificates.describe, trusted), key=lambda facts: facts.expire_time.seconds)
+        return Loaded(bundle, own, authority.facts if authority else ca, authority)
+
+
+def _configuration(bundle: tls.Bundle) -> grpc.ServerCertificateConfiguration:
+    return grpc.ssl_server_certificate_configuration([(bundle.key, bundle.chain)], bundle.trusted)

@@ -1,0 +1,133 @@
+"""Stands in front of every call: who is it, may they, and is this the aggregator to ask?"""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from nodemend import certificates
+from nodemend.text import word
+from nodemend.transport import RETRY_TRAILER
+from nodemend.v1.access_pb2 import Certificate
+from nodemend_aggregator.access.denials import deny
+from nodemend_aggregator.access.handshakes import peer_address
+from nodemend_aggregator.access.quotas import Quotas
+from nodemend_aggregator.access.rules import CONNECT, RULES
+from nodemend_aggregator.refusal import Caller, Context, Refusal, caller
+
+HELLO_SECONDS = 1.0
+_KINDS = {
+    "unary_unary": grpc.unary_unary_rpc_method_handler,
+    "unary_stream": grpc.unary_stream_rpc_method_handler,
+    "stream_unary": grpc.stream_unary_rpc_method_handler,
+    "stream_stream": grpc.stream_stream_rpc_method_handler,
+}
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    def __init__(
+        self,
+        *,
+        tls: bool,
+        revoked: Callable[[Certificate], bool] = lambda _: False,
+        standby: Callable[[], str] | None = None,
+    ) -> None:
+        """`standby` says why this aggregator does not lead."""
+        self._tls = tls
+        self._revoked = revoked
+        self._standby = standby
+        self._quotas = Quotas()
+        self._streams: dict[asyncio.Timeout, Certificate] = {}
+
+    def end_revoked_streams(self) -> None:
+        for leash, facts in self._streams.items():
+            if self._revoked(facts) and not leash.expired():
+                leash.reschedule(0)
+
+    async def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails
+    ) -> Any:
+        if (handler := await continuation(details)) is None:
+            return None
+        kind = next(kind for kind in _KINDS if getattr(handler, kind))
+        guarded = functools.partial(self._serve, details.method, getattr(handler, kind), handler.response_streaming)
+        return _KINDS[kind](guarded, handler.request_deserializer, handler.response_serializer)
+
+    async def _serve(self, method: str, behaviour: Any, streams: bool, request: Any, context: Context) -> Any:
+        who = Caller(peer_address(context.peer()))
+        try:
+            if self._tls:
+                [pem] = context.auth_context()["x509_pem_cert"]
+                who = Caller(who.peer, _facts(pem), pem)
+            caller.set(who)
+            with self._quotas.calling(method, who):
+                await self._admit(method, who, context)
+                if not streams:
+                    return await behaviour(request, context)
+                async with self._while_valid(who):
+                    return await _stream(behaviour(request, context), context)
+        except Refusal as refusal:
+            again = refusal.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
+            await context.abort(refusal.code, str(refusal), ((RETRY_TRAILER, "true"),) if again else ())
+
+    async def _admit(self, method: str, who: Caller, context: Context) -> None:
+        try:
+            self._require_allowed(method, who)
+        except Refusal:
+            if method == CONNECT:  # a client whose write meets the refusal sees an internal error in its place
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(HELLO_SECONDS):
+                        await context.read()
+            raise
+
+    def _require_allowed(self, method: str, who: Caller) -> None:
+        if facts := who.certificate:
+            self._require_valid(who, facts)
+            if not facts.role:
+                raise deny("role", who, "the certificate states no role: it needs one URI name nodemend://ROLE/NAME")
+            if facts.role not in RULES.get(method, ()):
+                raise deny("role", who, f"the role {word(facts, 'role')} may not call {method.rpartition('/')[2]}")
+        if self._standby and not method.startswith("/grpc."):
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, f"it is a standby; {self._standby()}")
+
+    def _require_valid(self, who: Caller, facts: Certificate) -> None:
+        """The handshake has checked the time too, but a connection can outlast its certificate."""
+        if self._revoked(facts):
+            raise deny("revoked", who, f"the certificate {facts.serial} is revoked")
+        if time.time() >= facts.expire_time.seconds:
+            raise deny("expired", who, f"the certificate expired at {facts.expire_time.ToJsonString()}")
+
+    @contextlib.asynccontextmanager
+    async def _while_valid(self, who: Caller) -> AsyncIterator[None]:
+        if (facts := who.certificate) is None:
+            yield
+            return
+        try:
+            async with asyncio.timeout(facts.expire_time.seconds - time.time() + 0.1) as leash:
+                self._streams[leash] = facts
+                yield
+        except TimeoutError:
+            self._require_valid(who, facts)
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "the aggregator's clock has stepped back") from None
+        finally:
+            del self._streams[leash]
+
+
+async def _stream(work: Any, context: Context) -> None:
+    """A streaming method either yields its answers or writes them."""
+    if not inspect.isasyncgen(work):
+        return await work  # type: ignore[no-any-return]
+    async with contextlib.aclosing(work):
+        async for response in work:
+            await context.write(response)
+    return None
+
+
+@functools.lru_cache(256)
+def _facts(pem: bytes) -> Certificate:
+    return certificates.describe(certificates.first(pem))

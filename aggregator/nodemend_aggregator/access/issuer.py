@@ -1,0 +1,125 @@
+"""Join tokens, and the node certificates that they buy."""
+
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from fnmatch import fnmatchcase
+
+import grpc
+
+from nodemend import certificates, limits, tokens
+from nodemend.certificates import Authority
+from nodemend.config import Enrolment
+from nodemend.errors import NodemendError
+from nodemend.tls import Bundle
+from nodemend.v1 import access_pb2 as pb
+from nodemend.v1.access_pb2_grpc import EnrolmentServiceServicer
+from nodemend.v1.recovery_pb2 import VERB_ENROL, Order
+from nodemend_aggregator.access.credentials import Credentials
+from nodemend_aggregator.access.denials import deny
+from nodemend_aggregator.access.registry import Entries, Registry, amended
+from nodemend_aggregator.refusal import Caller, Refusal, caller, invalid, rpc
+
+
+class Issuer(EnrolmentServiceServicer):
+    def __init__(
+        self,
+        registry: Registry,
+        credentials: Credentials | None,
+        config: Enrolment | None,
+        is_listed: Callable[[str], bool],
+    ) -> None:
+        self._registry = registry
+        self._credentials = credentials
+        self._lifetime = config.lifetime.delta if config else timedelta()
+        self._is_listed = is_listed
+
+    async def invite(
+        self, lifetime: timedelta, uses: int, names: list[str], order: Order
+    ) -> pb.CreateJoinTokenResponse:
+        authority, key = self._authority(), certificates.new_key()
+        name = f"token-{certificates.key_hash(key.public_key()).hex()[:8]}"
+        terms = amended(_draft(authority, pb.ROLE_JOIN, name, key.public_key(), lifetime), uses=uses, names=names)
+        order.detail = f"{name}, {order.detail}"
+        await self._registry.change(lambda: Entries([terms], [order]))
+        assert self._credentials
+        trusted = self._credentials.loaded.bundle.trusted
+        bundle = Bundle(trusted, authority.sign(terms, key.public_key()), certificates.key_pem(key))
+        return pb.CreateJoinTokenResponse(token=tokens.encode(bundle), certificate=terms)
+
+    @rpc
+    async def Enrol(self, request: pb.EnrolRequest) -> pb.EnrolResponse:
+        authority, who = self._authority(), caller.get()
+        try:
+            limits.require_node_name(request.node)
+            key = certificates.requested_key(request.signing_request)
+        except NodemendError as error:
+            raise invalid(str(error)) from None
+        wanted = _draft(authority, pb.ROLE_NODE, request.node, key, self._lifetime)
+        granted, *_ = await self._registry.change(lambda: self._grant(who, wanted))
+        return pb.EnrolResponse(chain=authority.sign(granted, key).decode())
+
+    async def renewal(self, who: Caller) -> str | None:
+        """The successor of a node's certificate, for the same key. None for one that another CA looks after."""
+        present, facts = certificates.first(who.pem), who.certificate
+        authority = self._credentials and self._credentials.loaded.authority
+        if not (facts and authority and authority.has_signed(present)):
+            return None
+        wanted = _draft(authority, pb.ROLE_NODE, facts.name, present.public_key(), self._lifetime)
+        if wanted.expire_time.seconds <= facts.expire_time.seconds:
+            return None
+
+        def decide() -> Entries:
+            if self._registry.is_revoked(facts):
+                raise deny("revoked", who, f"the certificate {facts.serial} is revoked")
+            later = [each for each in self._registry.of_node(facts.name) if each.key_hash == facts.key_hash]
+            fresh = [each for each in later if time.time() < certificates.renewal_time(each) and not each.released]
+            # The present one goes on record too, so that revoking its serial reaches its successors.
+            return Entries([(fresh or [wanted])[0], self._registry.stored.get(facts.serial, facts)])
+
+        successor, _ = await self._registry.change(decide)
+        return authority.sign(successor, present.public_key()).decode()
+
+    def _grant(self, who: Caller, wanted: pb.Certificate) -> Entries:
+        registry, name = self._registry, wanted.name
+        assert who.certificate
+        token = registry.stored.get(who.certificate.serial)
+        if token is None or registry.is_revoked(token):
+            raise deny("token", who, "the join token is not known here")
+        if registry.is_revoked(wanted):
+            raise deny("revoked", who, "the key in the signing request is revoked; make a new one")
+        valid = [
+            c for c in registry.of_node(name) if time.time() < c.expire_time.seconds and not registry.is_revoked(c)
+        ]
+        if again := [each for each in valid if (each.token, each.key_hash) == (token.serial, wanted.key_hash)]:
+            return Entries(again)  # its answer was lost
+        if not token.uses:
+            raise deny("token", who, "the join token is spent")
+        if token.names and not any(fnmatchcase(name, pattern) for pattern in token.names):
+            raise deny("name", who, f"the join token is only for {', '.join(token.names)}, and not for {name}")
+        if not token.names and not self._is_listed(name):
+            text = f"the scheduler is not known to have a node {name}, and the join token names none"
+            raise deny("name", who, text, grpc.StatusCode.FAILED_PRECONDITION)
+        if valid and (registry.has_node(name) or not all(each.released for each in valid)):
+            text = f"{name} is enrolled already; `nodemend certs revoke --node {name}` frees the name"
+            raise deny("name", who, text, grpc.StatusCode.ALREADY_EXISTS)
+        order = Order(verb=VERB_ENROL, node=name, by=f"{token.name} at {who.peer}", detail=f"serial {wanted.serial}")
+        order.time.GetCurrentTime()
+        spent = amended(token)
+        spent.uses -= 1
+        predecessors = [amended(each, revocation=order) for each in valid if each.key_hash != wanted.key_hash]
+        return Entries([amended(wanted, token=token.serial), spent, *predecessors], [order])
+
+    def _authority(self) -> Authority:
+        if not (self._credentials and self._credentials.loaded.authority):
+            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, "the aggregator needs TLS and `enrolment` for that")
+        return self._credentials.loaded.authority
+
+
+def _draft(
+    authority: Authority, role: pb.Role.ValueType, name: str, key: certificates.PublicKey, lifetime: timedelta
+) -> pb.Certificate:
+    try:
+        return authority.draft(role, name, key, lifetime)
+    except NodemendError as error:
+        raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None

@@ -1,0 +1,65 @@
+"""How many calls one caller may make, and how many all may keep open."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from nodemend import limits
+from nodemend.v1.access_pb2 import ROLE_NODE
+from nodemend_aggregator.access import rules
+from nodemend_aggregator.access.denials import deny
+from nodemend_aggregator.refusal import Caller
+
+
+class Quota(NamedTuple):
+    rate: int  # calls a second
+    burst: int
+    open: int
+
+
+NODE = Quota(rate=5, burst=20, open=4)
+OTHERS = Quota(rate=200, burst=1000, open=128)
+STREAMS = {rules.CONNECT: (limits.STREAMS, "agents' streams"), rules.WATCH: (limits.WATCHERS, "watches")}
+
+
+class Quotas:
+    """A caller is a certificate's role and name, or without TLS an address."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._open: collections.Counter[object] = collections.Counter()  # by caller, and by method
+        self._paid_until: dict[object, float] = {}
+        self._tidied = clock()
+
+    @contextlib.contextmanager
+    def calling(self, method: str, who: Caller) -> Iterator[None]:
+        keys: list[object] = [method]
+        # Without TLS a whole fleet may share an address, and a node is throttled by the name that it gives.
+        if who.certificate or method != rules.CONNECT:
+            keys.append(self._charge(who))
+        if method in STREAMS and self._open[method] >= STREAMS[method][0]:
+            raise deny("streams", who, "the aggregator is at its limit of {} {}".format(*STREAMS[method]))
+        self._open.update(keys)
+        try:
+            yield
+        finally:
+            for key in keys:
+                self._open[key] -= 1
+                if not self._open[key]:
+                    del self._open[key]
+
+    def _charge(self, who: Caller) -> object:
+        facts, now = who.certificate, self._clock()
+        key = (facts.role, facts.name) if facts else who.peer.rpartition(":")[0]
+        quota = NODE if facts and facts.role == ROLE_NODE else OTHERS
+        if now > self._tidied + 60:
+            self._paid_until, self._tidied = {k: paid for k, paid in self._paid_until.items() if paid > now}, now
+        paid = max(now, self._paid_until.get(key, now))
+        if paid - now > (quota.burst - 0.5) / quota.rate:
+            raise deny("rate", who, f"past the limit of {quota.rate} calls a second for one caller")
+        self._paid_until[key] = paid + 1 / quota.rate
+        if self._open[key] >= quota.open:
+            raise deny("streams", who, f"past the limit of {quota.open} open calls for one caller")
+        return key

@@ -1,0 +1,90 @@
+"""The certificates and join tokens that were issued or revoked here. Like a record, a change counts once stored."""
+
+import asyncio
+import collections
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from nodemend.v1.access_pb2 import ROLE_NODE, Certificate
+from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.recovery_pb2 import Order
+from nodemend_aggregator import journal
+from nodemend_aggregator.store.store import Store
+
+KEEP_SECONDS = 86400  # after its expiry. A revoked one stays for good, since its key may be certified again.
+
+
+class Entries(NamedTuple):
+    certificates: Sequence[Certificate] = ()
+    orders: Sequence[Order] = ()
+
+
+class Registry:
+    def __init__(self, store: Store, stored: Iterable[Certificate], records: Mapping[str, Node]) -> None:
+        self.stored: dict[str, Certificate] = {}
+        self.on_change: Callable[[], None] = lambda: None
+        self._store = store
+        self._records = records
+        self._serials: dict[str, set[str]] = collections.defaultdict(set)  # by node
+        self._revoked_keys: set[bytes] = set()
+        self._changing = asyncio.Lock()
+        self._remember(stored)
+
+    def is_revoked(self, facts: Certificate) -> bool:
+        return facts.key_hash in self._revoked_keys or self.stored.get(facts.serial, facts).HasField("revocation")
+
+    def has_node(self, name: str) -> bool:
+        return name in self._records
+
+    def of_node(self, name: str) -> list[Certificate]:
+        """With the one that it reports with, wherever that was issued."""
+        known = [self.stored[serial] for serial in sorted(self._serials.get(name, ()))]
+        present = self._records[name].certificate if name in self._records else Certificate()
+        return [*known, present] if present.serial and present.serial not in self._serials.get(name, ()) else known
+
+    def known(self) -> dict[str, Certificate]:
+        in_use = {r.certificate.serial: r.certificate for r in self._records.values() if r.HasField("certificate")}
+        return in_use | self.stored
+
+    async def change(self, decide: Callable[[], Entries]) -> Sequence[Certificate]:
+        """Nothing else changes between the decision and its commit, and a caller who hangs up does not part them."""
+
+        async def commit() -> Sequence[Certificate]:
+            async with self._changing:
+                entries = decide()
+                if entries.certificates:
+                    await self._store.save_certificates(entries.certificates, given=entries.orders)
+                    self._remember(entries.certificates)
+                    self.on_change()
+            for order in entries.orders:
+                journal.note_order(order)
+            return entries.certificates
+
+        return await asyncio.shield(commit())
+
+    async def prune(self) -> None:
+        async with self._changing:
+            expired = [each for each in self.stored.values() if each.expire_time.seconds + KEEP_SECONDS < time.time()]
+            if old := [each for each in expired if not each.HasField("revocation")]:
+                await self._store.save_certificates([], dropped=[each.serial for each in old])
+            for each in old:
+                del self.stored[each.serial]
+                self._serials[each.name].discard(each.serial)
+                if not self._serials[each.name]:
+                    del self._serials[each.name]
+
+    def _remember(self, changed: Iterable[Certificate]) -> None:
+        for each in changed:
+            self.stored[each.serial] = each
+            if each.role == ROLE_NODE:
+                self._serials[each.name].add(each.serial)
+            if each.HasField("revocation") and each.key_hash:
+                self._revoked_keys.add(each.key_hash)
+
+
+def amended(facts: Certificate, **fields: object) -> Certificate:
+    twin = Certificate()
+    twin.CopyFrom(facts)
+    twin.MergeFrom(Certificate(**fields))  # type: ignore[arg-type]
+    return twin

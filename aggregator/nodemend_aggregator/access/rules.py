@@ -1,0 +1,43 @@
+"""Which roles may make which call. One that is not listed is open to nobody."""
+
+from nodemend.v1.access_pb2 import ROLE_AGGREGATOR, ROLE_JOIN, ROLE_NODE, ROLE_OPERATOR, ROLE_VIEWER
+
+CONNECT = "/nodemend.v1.AgentService/Connect"
+WATCH = "/nodemend.v1.ClusterService/WatchNodes"
+_READS = (
+    "GetCluster",
+    "ListNodes",
+    "GetNode",
+    "WatchNodes",
+    "ListHistory",
+    "ListRecoveries",
+    "ListOrders",
+    "ListCertificates",
+    "DiagnoseSlurm",
+)
+_ORDERS = (
+    "ClearFaults",
+    "RunChecks",
+    "ForgetNodes",
+    "HoldNodes",
+    "MaintainNodes",
+    "ReleaseNodes",
+    "RecoverNodes",
+    "PauseRecovery",
+    "ResumeRecovery",
+    "CreateSlurmNodes",
+    "DeleteSlurmNodes",
+    "CreateJoinToken",
+    "RevokeCertificates",
+)
+_PEOPLE = frozenset({ROLE_VIEWER, ROLE_OPERATOR})
+
+RULES = {
+    CONNECT: frozenset({ROLE_NODE}),
+    "/nodemend.v1.EnrolmentService/Enrol": frozenset({ROLE_JOIN}),
+    **{f"/nodemend.v1.ClusterService/{name}": _PEOPLE for name in _READS},
+    **{f"/nodemend.v1.ClusterService/{name}": frozenset({ROLE_OPERATOR}) for name in _ORDERS},
+    "/grpc.health.v1.Health/Check": _PEOPLE | {ROLE_AGGREGATOR, ROLE_JOIN},  # it tells the leader from a standby
+    "/grpc.health.v1.Health/Watch": _PEOPLE | {ROLE_AGGREGATOR},
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": _PEOPLE,
+}

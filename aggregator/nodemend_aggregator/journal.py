@@ -1,0 +1,43 @@
+"""The log lines for a change that has been stored, with their fields for a structured log."""
+
+import logging
+
+from nodemend.policy import title
+from nodemend.text import word
+from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.recovery_pb2 import Order
+from nodemend_aggregator.store.store import Change
+
+log = logging.getLogger(__name__)
+
+
+def note(change: Change) -> None:
+    def say(event: str, text: str, level: int = logging.INFO, **fields: str) -> None:
+        log.log(level, "%s: %s", change.name, text, extra={"node": change.name, "event": event, **fields})
+
+    for fault in change.ended:
+        reason = word(fault, "end_reason")
+        say("fault-ended", f"{title(fault)} ended: {reason}", fault=fault.id, reason=reason)
+    for fault in change.begun:
+        say("fault-begun", f"{title(fault)} is {word(fault, 'level')}: {fault.message}", fault=fault.id)
+    if change.order:
+        note_order(change.order)
+    before, after = change.before or Node(), change.after or Node()
+    if after.HasField("rival") and not before.HasField("rival"):
+        text = f"two live machines claim this name; the one at {after.rival.address} is refused"
+        say("refusal", text, logging.WARNING, reason="contested", peer=after.rival.address)
+    steps = [step for recovery in change.recoveries for step in recovery.steps if step not in before.recovery.steps]
+    for step in steps:
+        reason, phase = word(step, "reason"), word(step, "phase")
+        say("step", f"{reason}: {step.text}; now {phase}", reason=reason, phase=phase)
+    plan = after.plan
+    news = plan.text not in ("", before.plan.text, *(step.text for step in steps))
+    if news or (plan.needs_person and (steps or not before.plan.needs_person)):
+        level, reason = logging.WARNING if plan.needs_person else logging.INFO, word(plan, "reason")
+        say("plan", f"{reason}: {plan.text}; next: {plan.next or '-'}", level, reason=reason)
+
+
+def note_order(order: Order, level: int = logging.INFO) -> None:
+    what = word(order, "verb") + (f" ({order.detail})" if order.detail else "")
+    text = f"{order.node}: " * bool(order.node) + f"{what} by {order.by}: {order.reason}".removesuffix(": ")
+    log.log(level, "%s", text, extra={"event": "order"} | ({"node": order.node} if order.node else {}))

@@ -1,0 +1,139 @@
+"""What an aggregator has whether or not it leads: its certificates, its HTTP port, and its way to the store."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, Protocol
+
+from prometheus_client import Metric
+
+from nodemend import __version__
+from nodemend.config import AggregatorConfig
+from nodemend.errors import ConfigError
+from nodemend.supervision import Supervision
+from nodemend_aggregator import listener, metrics
+from nodemend_aggregator.access.credentials import Credentials
+from nodemend_aggregator.access.guard import Guard
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.store import database
+from nodemend_aggregator.store.lease import Lease, LeaseLost
+from nodemend_aggregator.store.store import Store, StoreError
+
+log = logging.getLogger(__name__)
+STUCK_SECONDS = 60.0  # without progress, after which /healthz fails
+
+
+class Leader(Protocol):
+    fleet: Fleet
+
+    def problems(self) -> list[str]: ...
+
+    async def metrics(self) -> list[Metric]: ...
+
+
+class Station:
+    def __init__(self, config: AggregatorConfig, supervision: Supervision, *, insecure: bool) -> None:
+        listener.require_allowed(config.listen, insecure=insecure or config.tls_dir is not None)
+        if config.enrolment and not config.tls_dir:
+            raise ConfigError("enrolment needs TLS; give tls_dir or --tls-dir")
+        ca_dir = config.enrolment.ca_dir if config.enrolment else None
+        self.credentials = Credentials(config.tls_dir, ca_dir) if config.tls_dir else None
+        self.address = config.listen
+        self.lease: Lease | None = None
+        self.leader: Leader | None = None
+        self.supervision = supervision
+        self._config = config
+        self._why_standby = ""
+        self._progressed = time.monotonic()
+
+    @property
+    def name(self) -> str:
+        return f"{socket.gethostname()}:{self.address.port}"
+
+    def problems(self) -> list[str]:
+        of_lease = [self.lease.problem] if self.lease and self.lease.problem else []
+        return [*of_lease, *(self.credentials.problems() if self.credentials else ())]
+
+    def progress(self) -> None:
+        self._progressed = time.monotonic()
+        self.supervision.progress()
+
+    @contextlib.asynccontextmanager
+    async def leading(self) -> AsyncIterator[Store]:
+        """Stands by until the store is ours. LeaseLost ends the block."""
+        config = self._config
+        async with contextlib.AsyncExitStack() as stack:
+            if config.database:
+                stack.enter_context(database.own_state_dir(config.state_dir))
+                engine = stack.enter_context(database.postgresql(config.database))
+            else:
+                engine = stack.enter_context(database.open_database(config.state_dir))
+            if config.http:
+                from nodemend_aggregator import web
+
+                await stack.enter_async_context(web.serving(config.http, self._metrics, self._is_alive))
+            if self.credentials:
+                await stack.enter_async_context(running(self.credentials.follow()))
+            if not config.database:
+                yield Store(engine)
+                return
+            guard = Guard(tls=bool(self.credentials), standby=lambda: self._why_standby or "it has just started")
+            async with listener.listening(self.address, self.credentials, guard, None) as self.address:
+                self.lease = Lease(engine, config.lease, self.name, self.supervision.leads_for)
+                await self.lease.acquire(self._stand_by)
+            log.info("leading, in epoch %d", self.lease.epoch)
+            stack.push_async_callback(self.lease.release)
+            await stack.enter_async_context(running(self.lease.keep()))
+            store = Store(engine, self.lease)
+            try:
+                await store.upgrade()
+                yield store
+            except* StoreError as errors:  # while it was being read
+                raise LeaseLost(str(errors.exceptions[0])) from None
+
+    def _stand_by(self, why: str) -> None:
+        self.progress()
+        if why != self._why_standby:
+            self._why_standby = why
+            log.log(logging.WARNING if self.problems() else logging.INFO, "standby on %s: %s", self.address, why)
+            self.supervision.ready(f"standby: {why}")
+
+    def _is_alive(self) -> bool:
+        return time.monotonic() < self._progressed + STUCK_SECONDS
+
+    async def _metrics(self) -> list[Metric]:
+        leader, expiries = self.leader, {}
+        if self.credentials:
+            loaded = self.credentials.loaded
+            expiries = {"aggregator": loaded.own.expire_time.seconds, "ca": loaded.ca.expire_time.seconds}
+            ends = (
+                [record.certificate.expire_time.seconds for record in leader.fleet.records.values()] if leader else []
+            )
+            expiries |= {"node": min(filter(None, ends))} if any(ends) else {}
+        failing = bool((self.lease and self.lease.problem) or (leader and leader.fleet.store_problem))
+        return [
+            metrics.labelled("build_info", "The version.", ["version"], {(__version__,): 1}),
+            metrics.gauge("leader", "Whether this aggregator leads.", leader is not None),
+            metrics.gauge("problems", "Warnings about the aggregator itself.", len((leader or self).problems())),
+            metrics.gauge("store_failing", "Whether the last write to the store failed.", failing),
+            metrics.labelled(
+                "certificate_expiry_timestamp_seconds",
+                "When a certificate expires; for nodes, the first of them.",
+                ["certificate"],
+                {(whose,): end for whose, end in expiries.items()},
+            ),
+            *(await leader.metrics() if leader else ()),
+        ]
+
+
+@contextlib.asynccontextmanager
+async def running(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """For the length of the block, which ends if one of them fails."""
+    async with asyncio.TaskGroup() as group:
+        tasks = list(map(group.create_task, jobs))
+        yield
+        for task in tasks:
+            task.cancel()

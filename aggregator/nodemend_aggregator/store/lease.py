@@ -1,0 +1,160 @@
+"""Which of the aggregators on one PostgreSQL database leads.
+
+No two clocks are compared. The leader counts its period from before it sent a renewal, and a standby counts the same
+period from after it saw that renewal. So the leader's time is always up first.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import math
+import uuid
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn, TypeVar
+
+import sqlalchemy as sa
+
+from nodemend.errors import NodemendError
+from nodemend.text import printable, span
+from nodemend_aggregator.store import database
+from nodemend_aggregator.store.database import StoreError
+from nodemend_aggregator.store.schema import lease
+
+T = TypeVar("T")
+FIRST_VERSION = "0003"  # of the schema, that has a lease
+RENEWALS = 5  # in a period
+POLLS = 10
+
+# A frozen aggregator keeps its transaction open, and with it the locks that a takeover has to wait for.
+_END_STUCK_TRANSACTIONS = sa.text("""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE xact_start < clock_timestamp() - make_interval(secs => :age) AND pid IN (
+        SELECT pid FROM pg_locks
+        WHERE relation = 'lease'::regclass AND mode IN ('RowShareLock', 'RowExclusiveLock') AND granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    ) AND pid <> pg_backend_pid()
+""")
+
+
+class LeaseLost(NodemendError):
+    """What this aggregator knows may be out of date, and another may lead. It has to start over as a standby."""
+
+
+class Term(NamedTuple):
+    epoch: int
+    holder: str
+    beat: int
+    seconds: float
+
+    @property
+    def leader(self) -> str:
+        return printable(self.holder.partition(" ")[0])
+
+
+class Lease:
+    def __init__(self, engine: sa.Engine, seconds: float, name: str, leads_for: Callable[[float], None]) -> None:
+        self.epoch = 0
+        self.problem = ""
+        self._engine = engine
+        self._seconds = seconds
+        self._holder = f"{name} {uuid.uuid4().hex}"
+        self._leads_for = leads_for
+        self._deadline = -math.inf
+        self._doubt = ""
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "lease")  # no query can hold up a renewal
+
+    async def acquire(self, waiting: Callable[[str], None]) -> None:
+        """Tells `waiting`, at each look, why it does not lead yet."""
+        loop = asyncio.get_running_loop()
+        seen, since = None, 0.0
+        while True:
+            try:
+                term = await self._run(read)
+                if term != seen:
+                    seen, since = term, loop.time()
+                sent = loop.time()
+                free = not term.holder or sent - since >= term.seconds
+                if free and await self._run(self._take, term) and self._extend(sent):
+                    self.epoch, self.problem = term.epoch + 1, ""
+                    return
+                self.problem = ""
+                waiting(f"{term.leader} has the lease" if term.holder else "another is taking the lease")
+            except StoreError as error:
+                self.problem = str(error)
+                waiting(self.problem)
+            await asyncio.sleep(min(1, self._seconds / POLLS))
+
+    async def keep(self) -> NoReturn:
+        loop = asyncio.get_running_loop()
+        renewal = lease.update().where(self._ours).values(beat=lease.c.beat + 1)
+        while not self._doubt:
+            await asyncio.sleep(self._seconds / (POLLS if self.problem else RENEWALS))
+            sent = loop.time()
+            try:
+                async with asyncio.timeout_at(self._deadline):
+                    if not await self._run(lambda db: db.execute(renewal).rowcount):
+                        raise LeaseLost("another aggregator has taken the lease")
+                self._extend(sent)
+                self.problem = ""
+            except StoreError as error:
+                self.problem = str(error)
+            except TimeoutError:
+                self.problem = "the database did not answer"
+            if loop.time() >= self._deadline:
+                raise LeaseLost(f"the lease was not renewed within {span(self._seconds)}: {self.problem}")
+        raise LeaseLost(self._doubt)
+
+    async def release(self) -> None:
+        """So that a standby need not wait."""
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(self._seconds / RENEWALS):
+                await self._run(lambda db: db.execute(lease.update().where(self._ours).values(holder="")))
+
+    def fence(self, db: sa.Connection) -> None:
+        """Begins each transaction that writes. Until that ends, nobody can take over."""
+        ours = sa.select(lease.c.epoch).where(self._ours).with_for_update(read=True, key_share=True)
+        if not self._doubt and db.scalar(ours) is None:
+            self._doubt = "another aggregator has taken the lease"
+        if self._doubt:
+            raise StoreError(f"the store is closed to this aggregator: {self._doubt}")
+
+    def commit_in_doubt(self) -> None:
+        self._doubt = "the database went away during a commit, so what is stored has to be read again"
+
+    @property
+    def _ours(self) -> sa.ColumnElement[bool]:
+        return (lease.c.epoch == self.epoch) & (lease.c.holder == self._holder)
+
+    def _take(self, db: sa.Connection, term: Term) -> bool:
+        database.version(db)  # a later release may have led meanwhile
+        if read(db) != term:
+            return False
+        db.execute(_END_STUCK_TRANSACTIONS, {"age": self._seconds / 2})
+        db.execute(sa.select(sa.func.set_config("lock_timeout", f"{round(1000 * self._seconds / POLLS)}ms", True)))
+        unchanged = lease.update().where(lease.c.epoch == term.epoch, lease.c.beat == term.beat)
+        return bool(
+            db.execute(unchanged.values(epoch=term.epoch + 1, holder=self._holder, seconds=self._seconds)).rowcount
+        )
+
+    def _extend(self, sent: float) -> bool:
+        left = sent + self._seconds - asyncio.get_running_loop().time()
+        if left > 0:
+            self._deadline = sent + self._seconds
+            self._leads_for(left)
+        return left > 0
+
+    async def _run(self, work: Callable[..., T], *arguments: object) -> T:
+        def transaction() -> T:
+            with database.failures(), self._engine.begin() as db:
+                return work(db, *arguments)
+
+        return await asyncio.wrap_future(self._thread.submit(transaction))
+
+
+def read(db: sa.Connection) -> Term:
+    """An empty database gets just enough of the schema. The rest is the leader's to upgrade."""
+    if not sa.inspect(db).has_table(lease.name):
+        # A standby that freezes here must not keep the others waiting.
+        db.execute(sa.select(sa.func.set_config("idle_in_transaction_session_timeout", "10s", True)))
+        database.upgrade(db, FIRST_VERSION)
+    return Term(*db.execute(sa.select(lease)).one())

@@ -1,0 +1,112 @@
+"""Backup, restore, and the move from SQLite to PostgreSQL. A backup is an SQLite store."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from nodemend.config import AggregatorConfig
+from nodemend.errors import NodemendError
+from nodemend.v1.recovery_pb2 import Order
+from nodemend_aggregator.store import database, lease, schema
+from nodemend_aggregator.store.store import write_orders
+
+ROWS = 1000  # at a time
+Counts = dict[str, int]
+
+
+def backup(config: AggregatorConfig, file: Path) -> Counts:
+    """Of one moment, also while an aggregator runs."""
+    if file.exists():
+        raise NodemendError(f"{file} exists already, and is left as it is")
+    if not file.parent.is_dir():
+        raise NodemendError(f"{file.parent} is not a directory")
+    source = database.postgresql(config.database) if config.database else _existing(_own_file(config))
+    with database.failures(), source as engine, tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+        counts = _snapshot(engine, Path(scratch, file.name))
+        Path(scratch, file.name).chmod(0o600)
+        Path(scratch, file.name).rename(file)
+    return counts
+
+
+def restore(config: AggregatorConfig, file: Path, pause: Order | None) -> Counts:
+    """Into a store that is empty and not in use. `pause` goes in with it."""
+    with database.failures(), _existing(file) as original, tempfile.TemporaryDirectory() as scratch:
+        _snapshot(original, Path(scratch, "copy"))  # it may need upgrading, and the original stays as it is
+        target = database.postgresql(config.database) if config.database else database.open_database(config.state_dir)
+        with database.sqlite(Path(scratch, "copy")) as copy, target as engine, copy.begin() as source:
+            database.upgrade(source)
+            with engine.begin() as db:
+                if config.database:
+                    _shut_out_aggregators(db)
+                    database.upgrade(db)
+                for table in _content(schema.metadata):
+                    if db.execute(table.select().limit(1)).first():
+                        raise NodemendError(f"the store is not empty: it has {table.name}. Nothing is changed")
+                counts = _copy(source, db, schema.metadata)
+                if pause:
+                    write_orders(db, [pause])
+    return counts
+
+
+def move(config: AggregatorConfig) -> Counts:
+    if not config.database:
+        raise NodemendError("the configuration names no `database` to move to")
+    with database.own_state_dir(config.state_dir):  # or what it acknowledged meanwhile would be lost
+        return restore(config, _own_file(config), None)
+
+
+def _own_file(config: AggregatorConfig) -> Path:
+    return config.state_dir / database.FILE_NAME
+
+
+@contextlib.contextmanager
+def _existing(file: Path) -> Iterator[sa.Engine]:
+    if not file.is_file():
+        raise NodemendError(f"{file}: no such file")
+    with database.sqlite(file) as engine:
+        yield engine
+
+
+def _snapshot(engine: sa.Engine, file: Path) -> Counts:
+    with engine.connect() as source:
+        if source.dialect.name == "postgresql":
+            source.execution_options(isolation_level="REPEATABLE READ")
+        if (version := database.version(source)) is None:
+            raise NodemendError(f"{engine.url.database or 'the database'} holds no nodemend store")
+        with database.sqlite(file) as target, target.begin() as db:
+            database.upgrade(db, version)
+            tables = sa.MetaData()
+            tables.reflect(db)
+            return _copy(source, db, tables)
+
+
+def _shut_out_aggregators(db: sa.Connection) -> None:
+    """Until the transaction ends, and one that led before for good."""
+    term = lease.read(db)
+    if term.holder:
+        time.sleep(term.seconds)
+    row = schema.lease.c
+    unchanged = schema.lease.update().where(row.epoch == term.epoch, row.beat == term.beat)
+    if not db.execute(unchanged.values(epoch=term.epoch + 1, holder="")).rowcount:
+        raise NodemendError("an aggregator is using the database; stop them all first")
+
+
+def _content(metadata: sa.MetaData) -> list[sa.Table]:
+    return [table for table in metadata.sorted_tables if table.name not in ("lease", "alembic_version")]
+
+
+def _copy(source: sa.Connection, target: sa.Connection, metadata: sa.MetaData) -> Counts:
+    counts = {}
+    for table in _content(metadata):
+        counts[table.name] = 0
+        for rows in source.execute(table.select().execution_options(yield_per=ROWS)).mappings().partitions():
+            target.execute(table.insert(), [dict(row) for row in rows])
+            counts[table.name] += len(rows)
+        if target.dialect.name == "postgresql" and "position" in table.c:
+            sequence = sa.func.pg_get_serial_sequence(table.name, "position")
+            target.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.position))))
+    return counts

@@ -1,0 +1,10 @@
+"""What is counted as it happens. Every label has a fixed set of values."""
+
+from prometheus_client import Counter, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+REFUSALS = Counter("nodemend_refusals", "Connections and calls that were turned away.", ["reason"])
+ACTIONS = Counter("nodemend_actions", "Steps of recoveries that were taken.", ["action", "outcome"])
+REPORTS = Counter("nodemend_reports", "Reports that were stored and acknowledged.")
+COMMITS = Histogram("nodemend_commit_seconds", "How long a write to the store takes.")

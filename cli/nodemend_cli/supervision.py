@@ -1,0 +1,68 @@
+"""The process's dealings with systemd, and the kernel's timer that keeps a lapsed leader from going on."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+from typing import NoReturn
+
+from nodemend.supervision import Supervision
+
+STOP_SECONDS = 9.0
+_WHY = "NODEMEND_STARTED_OVER"
+
+
+class Process(Supervision):
+    """A frozen process is sent its due SIGALRM before it runs on. So no task, thread or library of a leader that
+    wakes up late gets to finish what it was about to do, and none of them has to know about the lease."""
+
+    def __init__(self) -> None:
+        # Taken out, so that no child speaks for us.
+        self._systemd = {name: os.environ.pop(name, "") for name in ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")}
+        self.started_over = os.environ.pop(_WHY, "")
+        self._feed_every = int(self._systemd["WATCHDOG_USEC"] or 0) / 3e6
+        self._fed = -self._feed_every
+        self._stop_by: float | None = None
+        signal.signal(signal.SIGALRM, lambda *_: self.start_over("the lease was not renewed in time"))
+
+    def ready(self, status: str) -> None:
+        self._notify(f"READY=1\nSTATUS={status}")
+
+    def progress(self) -> None:
+        if self._feed_every and time.monotonic() >= self._fed + self._feed_every:
+            self._fed = time.monotonic()
+            self._notify("WATCHDOG=1")
+
+    def leads_for(self, seconds: float) -> None:
+        if self._stop_by is not None:
+            seconds = min(seconds, self._stop_by - time.monotonic())
+        signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-6))
+
+    def stopping(self) -> None:
+        """From now on, a thread that hangs on the database does not keep the process for long."""
+        self._notify("STOPPING=1")
+        self._stop_by = self._stop_by or time.monotonic() + STOP_SECONDS
+        self.leads_for(signal.getitimer(signal.ITIMER_REAL)[0] or STOP_SECONDS)
+
+    def stopped(self) -> None:
+        if self._stop_by is not None:
+            self.leads_for(STOP_SECONDS)
+
+    def start_over(self, why: str) -> NoReturn:
+        """Under the same pid. That ends every thread and closes every connection at once."""
+        if self._stop_by is not None:
+            os._exit(1)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        os.dup2(sys.stderr.fileno(), 2)
+        environment = os.environ | {name: value for name, value in self._systemd.items() if value} | {_WHY: why}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+
+    def _notify(self, state: str) -> None:
+        """As sd_notify(3) describes it."""
+        if address := self._systemd["NOTIFY_SOCKET"]:
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+                target = f"\0{address[1:]}" if address.startswith("@") else address
+                systemd.sendto(state.encode(), socket.MSG_DONTWAIT, target)
