@@ -79,6 +79,11 @@ class Fleet:
         """For a change that nobody waits for. With no edit, only the node's silence is stored."""
         self._requests.put_nowait(_Request(name, self.presence[name], edit, None, None))
 
+    def probe_store(self) -> None:
+        """Or a failure would be on show until something happens to change."""
+        if self.store_problem and not self._busy and (name := next(iter(self.records), None)):
+            self.edit_later(name, lambda record: Outcome(copy(record), intent=True))
+
     async def moves(self) -> None:
         """Returns unless a commit hangs."""
         if self._busy:

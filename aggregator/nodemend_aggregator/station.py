@@ -12,7 +12,7 @@ from prometheus_client import Metric
 
 from nodemend import __version__
 from nodemend.config import AggregatorConfig
-from nodemend.errors import ConfigError
+from nodemend.errors import ConfigError, NodemendError
 from nodemend.supervision import Supervision
 from nodemend_aggregator import listener, metrics
 from nodemend_aggregator.access.credentials import Credentials
@@ -83,7 +83,7 @@ class Station:
             guard = Guard(tls=bool(self.credentials), standby=lambda: self._why_standby or "it has just started")
             async with listener.listening(self.address, self.credentials, guard, None) as self.address:
                 self.lease = Lease(engine, config.lease, self.name, self.supervision.leads_for)
-                await self.lease.acquire(self._stand_by)
+                await self.lease.acquire(self._stand_by, self._require_nothing_left_behind)
             log.info("leading, in epoch %d", self.lease.epoch)
             stack.push_async_callback(self.lease.release)
             await stack.enter_async_context(running(self.lease.keep()))
@@ -93,6 +93,13 @@ class Station:
                 yield store
             except* StoreError as errors:  # while it was being read
                 raise LeaseLost(str(errors.exceptions[0])) from None
+
+    def _require_nothing_left_behind(self) -> None:
+        if (file := self._config.state_dir / database.FILE_NAME).exists():
+            raise NodemendError(
+                f"the database is new, and the holds, pause and revocations in {file} would be lost. "
+                "Run `nodemend store move`, or take that file away"
+            )
 
     def _stand_by(self, why: str) -> None:
         self.progress()

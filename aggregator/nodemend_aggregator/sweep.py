@@ -30,6 +30,7 @@ async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Container[str]
             # We were frozen, and the heartbeats are waiting in the sockets. The agents were not silent.
             _give_time(fleet, loop.time() + settings.intervals.silence)
         _sweep(fleet, linked, loop.time())
+        fleet.probe_store()
 
 
 def _give_time(fleet: Fleet, until: float) -> None:

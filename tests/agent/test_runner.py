@@ -167,3 +167,13 @@ async def test_at_the_limit_of_findings_notices_go_first():
     async with running(noisy, Scripted(Result([full_disk()]))) as runner:
         await asyncio.sleep(1)
         assert (len(runner.findings()), runner.findings()[0].kind) == (256, "disk-space")
+
+
+async def test_the_watchdog_is_starved_only_when_every_check_hangs():
+    hanging, working = Scripted(takes=10**6), Scripted(CannotRun("no such device"), name="bmc")
+    async with running(hanging, working) as runner:
+        await asyncio.sleep(1000)
+        assert runner.is_working(asyncio.get_running_loop().time())
+        working.takes = 10**6
+        await asyncio.sleep(1000)
+        assert not runner.is_working(asyncio.get_running_loop().time())

@@ -249,6 +249,61 @@ async def test_a_second_machine_cannot_take_a_live_name_and_end_its_faults():
         assert (first.refusal, bench.state()) == ("UNAVAILABLE", cluster_pb2.AGENT_STATE_CONNECTED)
 
 
+async def test_a_name_is_contested_only_while_both_machines_are_alive():
+    async def knock(times, alive):
+        for _ in range(times):
+            await bench.connect(boot="boot-2", instance_id="b")
+            await (first.beat(10) if alive else asyncio.sleep(10))
+            await asyncio.sleep(0.01)
+        return list(bench.fleet.view("n1").attention) == [cluster_pb2.ATTENTION_CONTESTED]
+
+    async with aggregator() as bench:
+        first = await bench.connect(instance_id="a")
+        assert not await knock(2, alive=False)  # as after a reboot
+        first.send(heartbeat=pb.Heartbeat())
+        assert await knock(20, alive=True)
+        assert bench.saved[-1].after.rival.boot_id == "boot-2"
+        await first.beat(70)
+        assert bench.fleet.view("n1").HasField("rival")
+        await first.beat(20)
+        assert not bench.saved[-1].after.HasField("rival")
+
+
+async def test_a_contest_outlasts_a_restart_until_the_rival_has_had_time_to_call():
+    async with aggregator(cluster_pb2.Node(name="n1", rival=cluster_pb2.Rival(boot_id="boot-2"))) as bench:
+        agent = await bench.connect()
+        await agent.beat(80)
+        assert bench.fleet.view("n1").HasField("rival")
+        await agent.beat(20)
+        assert not bench.fleet.view("n1").HasField("rival")
+
+
+async def test_a_store_that_works_again_is_noticed_with_nothing_to_write():
+    async with aggregator() as bench:
+        await bench.connect()
+        bench.disk_error = StoreError("the disk is full")
+        await bench.connect(name="n2")
+        await asyncio.sleep(5)
+        assert bench.fleet.store_problem
+        bench.disk_error = None
+        await asyncio.sleep(2)
+        assert not bench.fleet.store_problem
+
+
+async def test_progress_stops_with_a_commit_that_hangs_but_not_with_one_that_fails():
+    async with aggregator() as bench:
+        bench.disk_seconds, bench.disk_error = 100, StoreError("the disk is full")
+        await bench.connect()
+        await bench.fleet.moves()
+        assert round(asyncio.get_running_loop().time() - bench.began) == 100
+
+
+def test_a_large_message_counts_as_several():
+    small, large = Presence(), Presence()
+    assert [small.delay(0, Intervals(), 60_000) for _ in range(2)] == [0, 0]
+    assert [large.delay(0, Intervals(), 1 << 20) > 0 for _ in range(2)] == [False, True]
+
+
 async def test_an_agent_takes_over_its_own_broken_stream_at_once():
     async with aggregator() as bench:
         await bench.connect(instance_id="a")

@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import sqlite3
 
 import alembic.command
@@ -12,8 +13,9 @@ from nodemend.v1.cluster_pb2 import ListHistoryRequest, ListOrdersRequest, ListR
 from nodemend.v1.recovery_pb2 import PHASE_DONE, PHASE_HELD, VERB_PAUSE, VERB_RESUME, Order, Recovery, Step
 from nodemend_aggregator import records
 from nodemend_aggregator.store import schema
-from nodemend_aggregator.store.database import open_database
+from nodemend_aggregator.store.database import open_database, version
 from nodemend_aggregator.store.store import Change, Store, StoreError
+from tests.support import stores
 from tests.support.builders import at, hello, report, xid
 
 
@@ -123,3 +125,16 @@ def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
     with pytest.raises(NodemendError, match=r"nodemend\.db: file is not a database"), open_database(tmp_path):
         pass
     assert (tmp_path / "nodemend.db").read_text() == "notes " * 100
+
+
+@pytest.mark.parametrize("file", stores.RELEASED, ids=lambda file: file.stem)
+async def test_the_store_of_each_release_opens_whole(tmp_path, file):
+    shutil.copy(file, tmp_path / "nodemend.db")
+    with open_database(tmp_path) as engine:
+        assert await stores.content(engine) == stores.expected(file)
+    assert all(stores.expected(file).values())
+
+
+def test_the_present_schema_has_its_fixture(engine):
+    with engine.connect() as db:
+        assert version(db) == stores.RELEASED[-1].stem, "run `python -m tests.support.stores`"

@@ -204,3 +204,24 @@ def test_the_recipes_are_accepted(load, page):
     recipes = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.DOTALL)
     assert recipes
     assert all(load(recipe).machines for recipe in recipes)
+
+
+@pytest.mark.parametrize("written", ["a:1,b:2", "' a:1 , b:2 '", "[a:1, b:2]", "[a:1, 'b:2,a:1']"])
+def test_an_agent_takes_several_aggregators(load, written):
+    assert load(f"aggregator: {written}", AgentConfig).aggregator == "a:1,b:2"
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "said"),
+    [
+        ("aggregator: [a:1, b]", AgentConfig, "'b' is not an address"),
+        ("aggregator: []", AgentConfig, "aggregator: expected a single value"),
+        ("database: mysql://u:secret@h/d", AggregatorConfig, "write postgresql://"),
+        ("lease: 200ms", AggregatorConfig, "lease must be between 1s and 5m"),
+        ("enrolment: {}", AggregatorConfig, "enrolment.ca_dir: missing key"),
+    ],
+)
+def test_a_bad_production_setting_is_named(load, text, shape, said):
+    with pytest.raises(ConfigError, match=said) as refusal:
+        load(text, shape)
+    assert "secret" not in str(refusal.value)

@@ -1,5 +1,6 @@
 """Against a real ipmi_sim, and a UDP responder for the iBMC's query."""
 
+import asyncio
 import json
 import os
 import signal
@@ -220,6 +221,15 @@ async def test_a_shutdown_that_is_ignored_ends_in_a_power_off(powered):
     adapter, calls = powered
     await adapter(shutdown_grace=0.2).stop(Target("n1", "", "", ""))
     assert calls() == ["shutdown", "stop"]
+
+
+async def test_a_stop_that_is_given_up_does_not_cut_the_power_later(powered):
+    adapter, calls = powered
+    stopping = asyncio.create_task(adapter(shutdown_grace=3).stop(Target("n1", "", "", "")))
+    await asyncio.to_thread(eventually, calls)
+    stopping.cancel()
+    await asyncio.sleep(4)
+    assert calls() == ["shutdown"]
 
 
 async def test_a_wrong_password_names_the_bmc(powered, monkeypatch):

@@ -271,6 +271,7 @@ def test_the_agent_loads_no_server_library(site, machine, monkeypatch):
     assert agent.output.count("import time:") == imports > 100  # a late import would read a disk that may be dead
     loaded = {line.rpartition("|")[2].strip() for line in agent.output.splitlines()}
     assert not loaded & {
+        "cryptography",
         "sqlalchemy",
         "alembic",
         "lightkube",

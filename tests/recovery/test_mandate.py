@@ -35,6 +35,13 @@ def test_separation_takes_a_place_in_the_budget_and_leaves_the_jobs_to_volcano(w
     assert mandates(world) == ["publish", "separate"]
 
 
+def test_nothing_is_said_of_a_name_that_two_machines_claim(world, host):
+    world.contest()
+    host.fail("critical")
+    world.run(MINUTE)
+    assert mandates(world) == ["unspecified", "publish"]
+
+
 def test_a_degraded_fault_separates_nothing(world, host):
     host.run_job()
     host.fail()

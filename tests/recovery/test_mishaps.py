@@ -117,6 +117,41 @@ def test_nothing_is_begun_that_cannot_be_stored(world, host):
     assert world.story() == "cordon stop start uncordon"
 
 
+def test_a_drain_under_way_evicts_nothing_while_the_store_fails(world, host):
+    host.run_job(gpu=False, protected=True)
+    host.fail()
+    world.run(MINUTE)
+    world.store.works = False
+    host.protected.clear()
+    world.run(10 * MINUTE)
+    assert world.story() == "cordon"
+    world.store.works = True
+    world.run(10 * MINUTE)
+    assert world.story() == RESTART
+
+
+@pytest.mark.parametrize("phase", ["", "waiting", "draining"])
+def test_nothing_is_done_to_a_name_that_two_machines_claim(world, host, phase):
+    host.run_job(gpu=False)
+    if phase:
+        host.fail()
+        assert world.run_until("cordoning")
+        host.protected.update(job.name for job in host.jobs if phase == "draining")
+        training = [host.run_job()] if phase == "waiting" else []
+        world.run(MINUTE)
+    assert world.phase() == phase
+    world.contest()
+    host.protected.clear()
+    host.end_jobs(*training) if phase == "waiting" else host.fail()
+    world.crash(downtime=HOUR)
+    world.run(3 * HOUR)
+    assert (world.story(), world.reason()) == ("cordon" if phase else "", "contested")
+    assert world.recover().startswith("two live machines claim its name")
+    world.contest(contested=False)
+    world.run(HOUR)
+    assert world.story() == RESTART
+
+
 def test_our_cordon_without_a_record_is_held_for_a_person(world, host):
     host.run_job()
     host.fail()

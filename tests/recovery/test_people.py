@@ -130,7 +130,7 @@ def test_a_pause_that_comes_while_the_stop_is_being_stored_prevents_it(world, ho
     saving = world.store.save
 
     async def save(changes):
-        if any(change.after.recovery.attempts for change in changes):
+        if any(change.after.recovery.attempts for change in changes) and not world.store.pause:
             world.pause()
         await saving(changes)
 

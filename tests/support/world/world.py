@@ -10,8 +10,10 @@ import msgspec
 from nodemend.config import AggregatorConfig, Mode
 from nodemend.recovery_config import Recovery, Share
 from nodemend.text import word
+from nodemend.v1.cluster_pb2 import Rival
 from nodemend.v1.fault_pb2 import REMEDY_RESTART
 from nodemend.v1.recovery_pb2 import Order
+from nodemend_aggregator import records
 from nodemend_aggregator.recovery import orders
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
@@ -158,6 +160,10 @@ class World:
             return refusal
         self._order(name, "recover", lambda record, order: orders.recover(record, remedy, urgent, order))
         return ""
+
+    def contest(self, name="n0", contested=True):
+        rival = Rival(address="192.0.2.9:1") if contested else None
+        return self._order(name, "contest", lambda record, _: records.contest(record, rival))
 
     def pause(self, paused=True):
         self.store.pause = Order(by="ada", time=self.moment) if paused else None

@@ -1,0 +1,88 @@
+"""Stores as each release wrote them. `python -m tests.support.stores` adds one for the present schema."""
+
+import asyncio
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from nodemend.v1 import access_pb2, cluster_pb2, recovery_pb2
+from nodemend.v1.fault_pb2 import REMEDY_REPLACE
+from nodemend_aggregator.store import database
+from nodemend_aggregator.store.store import Change, Store
+from tests.support.builders import T0, at
+from tests.support.processes import REPOSITORY
+from tests.support.world.world import HOUR, MINUTE, World
+
+FOLDER = REPOSITORY / "tests/fixtures/stores"
+RELEASED = sorted(FOLDER.glob("*.db"))
+
+
+async def content(engine):
+    """All that the aggregator reads from a store."""
+    store, everything = Store(engine), {"after": 0, "limit": 10**6}
+    parts = {
+        "nodes": sorted(await store.records(), key=lambda node: node.name),
+        "faults": [row for _, row in await store.history(cluster_pb2.ListHistoryRequest(), **everything)],
+        "recoveries": [row for _, row in await store.recoveries(cluster_pb2.ListRecoveriesRequest(), **everything)],
+        "orders": [row for _, row in await store.orders(cluster_pb2.ListOrdersRequest(), **everything)],
+        "certificates": sorted(await store.certificates(), key=lambda each: each.serial),
+        "pause": filter(None, [await store.pause()]),
+    }
+    messages = {name: list(map(json_format.MessageToDict, rows)) for name, rows in parts.items()}
+    return messages | {"replacements": await store.replacements(T0)}
+
+
+def expected(file):
+    return json.loads(file.with_suffix(".json").read_text())
+
+
+def _history():
+    """A restart, a replacement, a recovery that waits for a job, a hold and a second claim to a name."""
+    world, changes = World(size=5), []
+    changes += [Change(name, None, record, []) for name, record in world.store.records.items()]
+    saving = world.store.save
+
+    async def save(batch):
+        await saving(batch)
+        changes.extend(batch)
+
+    world.store.save = save
+    world.hosts["n0"].fail()
+    world.recover("n1", REMEDY_REPLACE)
+    world.run(HOUR)
+    world.hosts["n2"].run_job()
+    world.hosts["n2"].fail()
+    world.hold("n3")
+    world.contest("n4")
+    world.run(MINUTE)
+    world.close()
+    return changes
+
+
+async def _write(state_dir, changes):
+    pause = recovery_pb2.Order(verb=recovery_pb2.VERB_PAUSE, by="ada", reason="upgrade", time=at(5000))
+    revoke = recovery_pb2.Order(verb=recovery_pb2.VERB_REVOKE, by="ada", detail="serial 0B", time=at(5001))
+    times = {"start_time": T0, "expire_time": at(10**7)}
+    certificates = [
+        access_pb2.Certificate(serial="0A", role="ROLE_NODE", name="n0", key_hash=b"\1" * 32, token="0C", **times),
+        access_pb2.Certificate(serial="0B", revocation=revoke),
+        access_pb2.Certificate(serial="0C", role="ROLE_JOIN", name="token-1", names=["n*"], uses=3, **times),
+    ]
+    with database.open_database(state_dir) as engine:
+        store = Store(engine)
+        await store.save(changes)
+        await store.save_order(pause)
+        await store.save_certificates(certificates, given=[revoke])
+        with engine.connect() as db:
+            return database.version(db), await content(engine)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        version, written = asyncio.run(_write(Path(scratch), _history()))
+        with (FOLDER / f"{version}.json").open("x") as listing:  # a released one is never made again
+            print(json.dumps(written, sort_keys=True), file=listing)
+        shutil.copy(Path(scratch, database.FILE_NAME), FOLDER / f"{version}.db")
