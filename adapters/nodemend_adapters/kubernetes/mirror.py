@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import weakref
 from collections.abc import Callable
 from typing import Generic
 
@@ -22,12 +23,17 @@ class Mirror(Generic[Item]):
         self._what = what
         self._source: Source[Item] = source
         self._deleted: set[str] = set()  # UIDs whose end the watch has yet to tell
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self.items: dict[str, Item] = {}
         self.current = asyncio.Event()  # nothing is written while this is clear
         self.problem = ""
         self.version = 0  # up to which the list and the watch have told everything
         # Called with the name of one that has changed, or with None when a full read has worked or failed.
         self.listeners: list[Callable[[str | None], None]] = []
+
+    def writing(self, name: str) -> asyncio.Lock:
+        """Held from reading an item until the answer to its write is in, so that our own writes do not conflict."""
+        return self._locks.setdefault(name, asyncio.Lock())
 
     def refresh(self, item: Item) -> None:
         """From the answer to a call, which may be older than its deletion."""

@@ -1,6 +1,7 @@
 """Brings each Node's conditions in line with the fault state, and records the changes as Events."""
 
 import asyncio
+import contextlib
 import logging
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ from nodemend_adapters.kubernetes.work import Work
 
 log = logging.getLogger(__name__)
 EVENT_BACKLOG = 10_000
+EVENT_DELAY = 0.1  # seconds for which an Event leaves the server to conditions and cordons
 ORPHAN_SECONDS = 120.0  # after a start with a new store, how long agents have to claim their Nodes' conditions
 
 
@@ -33,7 +35,7 @@ class KubernetesPublisher:
         self._sweep_orphans = False
 
     def publish(self, node: Node, *, refresh: bool) -> None:
-        self._wanted[node.name] = node
+        self._wanted[node.name] = _without_readings(node) if node.readings else node
         self._withdrawn.discard(node.name)
         if refresh:
             self._refresh.add(node.name)
@@ -76,7 +78,8 @@ class KubernetesPublisher:
         wanted = conditions.desired(node, self._prefix) if node else {}
         refresh = name in self._refresh
         if items := conditions.patch(wanted, actual.conditions, now, refresh=refresh):
-            self._mirror.refresh(await self._api.patch_conditions(actual, items))
+            async with self._mirror.writing(name):
+                self._mirror.refresh(await self._api.patch_conditions(actual, items))
         if refresh:
             self._refresh.discard(name)
         if node is None:
@@ -97,7 +100,12 @@ class KubernetesPublisher:
     async def _send_events(self) -> None:
         """Apart from the conditions, so that Events can never hold those up."""
         while True:
+            waiting = not self._events.empty()
             node, event, when = await self._events.get()
+            await asyncio.sleep(0 if waiting else EVENT_DELAY)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(EVENT_DELAY):
+                    await self._work.idle.wait()
             for attempt in range(1, 100):
                 await self._mirror.current.wait()
                 try:
@@ -111,6 +119,14 @@ class KubernetesPublisher:
                 if not again:
                     break
                 await asyncio.sleep(retry_delay(attempt, longest=5))
+
+
+def _without_readings(node: Node) -> Node:
+    """They are most of its size, and a message gives no memory back when a field is cleared."""
+    lean = Node()
+    lean.CopyFrom(node)
+    lean.ClearField("readings")
+    return Node.FromString(lean.SerializeToString())
 
 
 def _about_a_predecessor(node: Node, actual: KubeNode) -> bool:

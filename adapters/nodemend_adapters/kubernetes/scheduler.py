@@ -14,7 +14,7 @@ from nodemend_adapters.kubernetes.nodes import KubeNode
 from nodemend_adapters.kubernetes.publisher import KubernetesPublisher
 from nodemend_adapters.noded.relay import NodeDRelay
 
-CONFLICTS = 5  # any write to a Node's status causes one, even our own
+CONFLICTS = 5  # any write to a Node's status causes one
 EVICTIONS = 8  # at a time, over all nodes
 
 
@@ -108,8 +108,15 @@ class KubernetesScheduler:
         return present if present.uid == node.id else None
 
     async def _patch(self, node: Standing, make: Callable[[KubeNode], dict[str, Any] | None]) -> None:
+        async with self._mirror.writing(node.name):
+            await self._patch_alone(node, make)
+
+    async def _patch_alone(self, node: Standing, make: Callable[[KubeNode], dict[str, Any] | None]) -> None:
         for attempt in range(1, CONFLICTS + 1):
-            present = await self._read(node)
+            # A patch names the version that it is for, so the server refuses one made from a stale copy.
+            present = self._mirror.items.get(node.name)
+            if attempt > 1 or not (present and nodes.standing(present) == node and make(present)):
+                present = await self._read(node)
             if (
                 present is None
                 or nodes.standing(present).maintenance != node.maintenance
@@ -119,7 +126,7 @@ class KubernetesScheduler:
             try:
                 patched = await self._api.patch_node(present.name, patch)
             except KubeError as error:
-                if error.status != 409 or attempt == CONFLICTS:
+                if error.status not in ((404, 409, 422) if attempt == 1 else (409,)) or attempt == CONFLICTS:
                     raise
             else:
                 self._mirror.refresh(patched)

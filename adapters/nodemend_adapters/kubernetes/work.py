@@ -9,7 +9,7 @@ from nodemend_adapters.kubernetes.api import KubeError
 from nodemend_adapters.kubernetes.mirror import retry_delay
 
 log = logging.getLogger(__name__)
-WORKERS = 8  # the API server, not this client, limits the rate beyond that
+WORKERS = 32  # the API server, not this client, limits the rate beyond that
 
 
 class Work:
@@ -22,11 +22,14 @@ class Work:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: collections.Counter[str] = collections.Counter()
         self._trouble: dict[str, str] = {}
+        self.idle = asyncio.Event()
+        self.idle.set()
 
     def add(self, name: str) -> None:
         """A name is in the queue at most once, and never while a worker has it."""
         if name not in self._dirty:
             self._dirty.add(name)
+            self.idle.clear()
             if name not in self._busy:
                 self._queue.put_nowait(name)
 
@@ -64,6 +67,8 @@ class Work:
             self._busy.remove(name)
             if name in self._dirty:
                 self._queue.put_nowait(name)
+            if not (self._dirty or self._busy):
+                self.idle.set()
             await asyncio.sleep(0)  # a whole cluster with nothing to write would otherwise hold the event loop
 
     def _note(self, name: str, problem: str) -> None:
