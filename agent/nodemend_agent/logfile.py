@@ -39,15 +39,19 @@ class Source:
         """The next bytes, or none when there are no more for now."""
         if self.is_file:
             return self._read_file()
-        while True:
+        chunks = bytearray()
+        while len(chunks) < CHUNK_BYTES:
             try:
                 chunk = os.read(self._fd, CHUNK_BYTES)
             except BlockingIOError:
-                return b""
+                break
             except BrokenPipeError:
                 continue  # the kernel overwrote records that we had not read, and has moved us to the oldest one left
+            chunks += chunk
             self.ended = not chunk
-            return chunk
+            if self.ended or not self.is_device:
+                break
+        return bytes(chunks)
 
     def replaced(self) -> bool:
         """Whether the log goes on in another file. After a rotation its writer keeps to the old one for a while."""

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 from nodemend.text import printable
@@ -71,6 +72,7 @@ class Check(abc.ABC):
         return
 
 
+@functools.lru_cache(256)  # a storm repeats a few
 def finding_id(kind: str, *parts: str) -> str:
     """Such as `xid:79:0000:03:00`: short enough for an operator to type."""
     return printable(":".join(filter(None, [kind, *parts])))

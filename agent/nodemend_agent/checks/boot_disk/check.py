@@ -51,8 +51,8 @@ class BootDisk(Recording):
     def _hear(self, sighting: Sighting, uptime: float | None, age: float) -> None:
         if self._root and sighting.device not in self._root.names:
             return
-        now = asyncio.get_running_loop().time()
         if sighting.kind == "disk-io" and not sighting.symptom:
+            now = asyncio.get_running_loop().time()
             self._errors += 1
             if self._episodes.error(sighting.device, sighting.message, now - age, uptime):
                 self._wake()

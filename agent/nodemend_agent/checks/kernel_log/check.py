@@ -128,9 +128,13 @@ class KernelLog(Recording):
         self._caught_up = True
 
     def _take(self, texts: list[str], source: Source) -> None:
+        cursor = self._cursor
         for line in map(lines.parse, texts):
-            if line.sequence is not None and not self._advance(line.sequence, source):
-                continue
+            if (sequence := line.sequence) is not None:
+                if sequence - 1 == cursor.sequence and not self._replaying:
+                    cursor.sequence = sequence
+                elif not self._advance(sequence, source):
+                    continue
             if source.is_file and line.text.startswith("Linux version "):
                 self.ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
                 for forget in self.boot_listeners:
@@ -143,11 +147,12 @@ class KernelLog(Recording):
                 if sighting.symptom in ("remounted", "shutdown") and sighting.device in self._pod_volumes:
                     sighting = sighting._replace(symptom="pod-volume")
                 # In a file, the times may be those of another machine or boot, and must not make a notice expire.
-                seen = time.time_ns() - int(self._age(line) * 1e9 if source.is_device else 0)
+                age = self._age(line)
+                seen = time.time_ns() - int(age * 1e9 if source.is_device else 0)
                 if new := self.ledger.add(sighting, seen):
                     self._excerpts.begin(new)
                 for other in self.sighting_listeners:
-                    other(sighting, line.uptime, self._age(line))
+                    other(sighting, line.uptime, age)
 
     def _advance(self, sequence: int, source: Source) -> bool:
         """Moves the cursor, and says whether the record is new."""

@@ -1,6 +1,8 @@
 """Takes the kernel's own words out of /dev/kmsg records and out of dmesg, journal and syslog lines."""
 
+import functools
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -8,6 +10,7 @@ import msgspec
 MAX_LINE_BYTES = 1 << 14  # twice the largest kernel record
 
 _RECORD = re.compile(r"(\d{1,5}),(\d{1,20}),(\d{1,20}),[^;\s]*;")
+_PLAIN_RECORD = re.compile(r"[0-7],([0-9]{1,20}),([0-9]{1,20}),[-+c];([ -\[\]-~]*)(?<! )")
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PRIORITY = re.compile(r"<(\d{1,3})>(?:1 \S+ \S+ kernel \S+ \S+ (?:- |\[.*?\] ))?")  # dmesg -r, RFC 3164 and 5424
@@ -34,6 +37,9 @@ class Line(NamedTuple):
     continued: bool = False  # a further line of a journal entry, which does not say whose it is
 
 
+_line: Callable[[tuple[object, ...]], Line] = functools.partial(tuple.__new__, Line)  # a third of the time of Line()
+
+
 class _JournalEntry(msgspec.Struct, rename={"message": "MESSAGE", "transport": "_TRANSPORT"}):
     message: str | list[int]  # bytes, when it is not UTF-8
     transport: str
@@ -41,12 +47,15 @@ class _JournalEntry(msgspec.Struct, rename={"message": "MESSAGE", "transport": "
 
 def parse(line: str) -> Line:
     """Rules match from the start of the text, so a prefix that is not the kernel's keeps a line from matching."""
+    if line[1:2] == "," and (plain := _PLAIN_RECORD.fullmatch(line)):  # nearly every line that an agent reads
+        sequence, microseconds, text = plain.groups()
+        return _line((text, int(microseconds) / 1e6, int(sequence), False))
     if "\x1b" in line:
         line = _COLOUR.sub("", line)
     if line.startswith(_JOURNAL_INDENT):
         return Line(line.strip(_STRAY), continued=True)
     line = line.strip(_STRAY)
-    if record := _RECORD.match(line):
+    if line[:1].isdigit() and (record := _RECORD.match(line)):
         # User space can write to the log, but never with facility 0.
         text = line[record.end() :] if int(record[1]) < 8 else ""
         if "\\" in text:
@@ -54,19 +63,19 @@ def parse(line: str) -> Line:
         return Line(text.replace("\n", " "), int(record[3]) / 1e6, int(record[2]))
     if line.startswith('{"'):
         return _journal_entry(line)
-    if priority := _PRIORITY.match(line):
+    if line[:1] == "<" and (priority := _PRIORITY.match(line)):
         line = line[priority.end() :] if int(priority[1]) < 8 else ""
     # Syslog and the journal end their header at the first ": ". Another program's line may quote the kernel later on.
     header, _, rest = line.replace(" kernel:[", " kernel: [", 1).partition(": ")
     if header == "kernel" or header.endswith((" kernel", " kernel[0]")):
         line = rest.lstrip(_STRAY)
         line = repeated[1] if (repeated := _REPEATED.match(line)) else line
-    elif (label := _LABEL.match(line)) and not line.startswith("[Hardware", label.end()):
+    elif "[" in line and (label := _LABEL.match(line)) and not line.startswith("[Hardware", label.end()):
         line = line[label.end() :]
     prefixes = _PREFIXES.match(line)
     assert prefixes  # it can match nothing
     uptime = prefixes["uptime"]
-    return Line(line[prefixes.end() :].lstrip(_STRAY), float(uptime) if uptime else None)
+    return _line((line[prefixes.end() :].lstrip(_STRAY), float(uptime) if uptime else None, None, False))
 
 
 def _journal_entry(line: str) -> Line:

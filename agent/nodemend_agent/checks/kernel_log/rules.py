@@ -1,5 +1,6 @@
 """Matches kernel lines against rules.yaml."""
 
+import collections
 import functools
 import re
 from pathlib import Path
@@ -41,33 +42,50 @@ def _compiled() -> tuple[re.Pattern[str], list[tuple[re.Pattern[str], Rule]]]:
     def expand(pattern: str) -> str:
         return re.sub(r"(?<!\?P)<(\w+)>", lambda name: expand(file.fragments[name[1]]), pattern)
 
-    telling = "|".join(expand(rule.pattern) for rule in file.rules if rule.kind or rule.name)
+    # What several rules begin with is tried once for all of them.
+    endings: dict[str, list[str]] = collections.defaultdict(list)
+    for pattern in (rule.pattern for rule in file.rules if rule.kind or rule.name):
+        start = re.match(r"<\w+>(?![*+?{])|", pattern)
+        assert start  # it can match nothing
+        endings[start[0]].append(pattern[start.end() :])
+    plain = endings.pop("")
+    telling = expand("|".join([*plain, *(f"{start}(?:{'|'.join(rest)})" for start, rest in endings.items())]))
     any_rule = re.compile(re.sub(r"\(\?P<\w+>", "(?:", telling))
     return any_rule, [(re.compile(expand(rule.pattern)), rule) for rule in file.rules]
+
+
+@functools.lru_cache(64)
+def _candidates(text: str, continued: bool) -> list[tuple[Rule, dict[str, str]]]:
+    """The rules that match, up to the first that needs no context. A storm repeats a few lines."""
+    found = []
+    for pattern, rule in _compiled()[1]:
+        if (rule.after or not continued) and (match := pattern.match(text)):
+            found.append((rule, match.groupdict("")))
+            if not (rule.early or rule.after):
+                break
+    return found
 
 
 class Matcher:
     """Takes the lines of one log in order, because some reports span several."""
 
     def __init__(self) -> None:
-        self._any_rule, self._rules = _compiled()
+        self._any_rule = _compiled()[0].match
         self._position = 0
         self._windows: dict[str, tuple[int, dict[str, str]]] = {}
 
     def match(self, line: Line) -> Sighting | None:
         self._position += 1
-        if not self._any_rule.match(line.text, 0, MAX_TEXT):
+        if not self._any_rule(line.text, 0, MAX_TEXT):
             return None
-        for pattern, rule in self._rules:
-            match = pattern.match(line.text, 0, MAX_TEXT)
-            if not match or (rule.early and not self._is_early(line)) or (line.continued and not rule.after):
+        for rule, groups in _candidates(line.text[:MAX_TEXT], line.continued):
+            if rule.early and not self._is_early(line):
                 continue
-            groups = match.groupdict("")
             if rule.after:
                 closes, inherited = self._windows.get(rule.after, (0, {}))
                 if self._position > closes:
                     continue
-                groups |= inherited
+                groups = groups | inherited
             if rule.name:
                 length = BOOT_WINDOW if rule.name == "boot" else WINDOW
                 self._windows[rule.name] = (0 if rule.forget else self._position + length, groups)
