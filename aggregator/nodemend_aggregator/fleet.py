@@ -135,7 +135,8 @@ class Fleet:
             if change.after is None:
                 self.records.pop(change.name, None)
             else:
-                self.records[change.name] = change.after
+                # A message that has been edited keeps the memory of all that it once held.
+                self.records[change.name] = Node.FromString(change.after.SerializeToString())
         changed = {change.name: None for change in changes}
         for request, outcome in outcomes:
             if request.arrive:

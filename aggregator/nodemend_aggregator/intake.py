@@ -19,7 +19,7 @@ from nodemend_aggregator import admission, records, telemetry
 from nodemend_aggregator.access.denials import deny
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
-from nodemend_aggregator.presence import THROTTLED_SECONDS, Presence, contest_seconds, stale_checks
+from nodemend_aggregator.presence import NONE_STALE, THROTTLED_SECONDS, Presence, contest_seconds, pack, stale_checks
 from nodemend_aggregator.refusal import Refusal, caller, invalid
 from nodemend_aggregator.settings import Settings
 
@@ -39,7 +39,10 @@ class Intake(AgentServiceServicer):
         self.scheduler_labels: Callable[[str], Mapping[str, str] | None] = lambda _: None
 
     async def Connect(self, requests: Requests, context: Context) -> None:  # type: ignore[override]
-        refusal: BaseException | None = None
+        def hang_up() -> None:
+            if not patience.expired():
+                patience.reschedule(0)
+
         try:
             async with asyncio.timeout(GREETING_SECONDS) as patience:
                 first = await anext(requests, pb.ConnectRequest())
@@ -47,19 +50,15 @@ class Intake(AgentServiceServicer):
                     raise invalid("the first message must be a hello")
                 admission.admit_hello(first.hello)
                 _require_own_name(first.hello.node)
-                link = Link(first.hello, lambda: None if patience.expired() else patience.reschedule(0), caller.get())
+                link = Link(first.hello, hang_up, caller.get(), context.write)
                 with self._claim(link):
                     # Left to the first write, it could collide with an abort, and the stream would then never end.
                     await context.send_initial_metadata(())
-                    async with asyncio.TaskGroup() as tasks:
-                        tasks.create_task(_pump(link, context))
-                        await self._receive(link, requests, patience)
-        except* Refusal as refusals:
-            refusal = refusals.exceptions[0]
-        except* TimeoutError:
-            refusal = Refusal(grpc.StatusCode.UNAVAILABLE, "this stream stalled, or a newer one took its place")
-        if isinstance(refusal, Refusal):
+                    await self._receive(link, requests, patience)
+        except Refusal as refusal:
             await context.abort(refusal.code, str(refusal))
+        except TimeoutError:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "this stream stalled, or a newer one took its place")
 
     def push_settings(self) -> None:
         for link in list(self.links.values()):
@@ -118,7 +117,7 @@ class Intake(AgentServiceServicer):
                 raise invalid("a stream starts with one hello, and then a report")
             if not reported:
                 patience.reschedule(None)
-                presence.readings = ()  # they may be of another boot, and a stream's first heartbeat has them all
+                presence.readings = b""  # they may be of another boot, and a stream's first heartbeat has them all
                 reported = True
             # Before the node counts as heard: one whose every report is refused tells us nothing.
             _admit(name, request, quietly=presence.silent)
@@ -135,7 +134,8 @@ class Intake(AgentServiceServicer):
                     link.answered(request.command_result)
             finally:
                 presence.silent_at = asyncio.get_running_loop().time() + self._settings.intervals.silence
-        link.outgoing.put_nowait(None)
+            del request  # or each stream would hold its last message until the next
+        await link.sent()
 
     async def _throttle(self, name: str, presence: Presence, size: int) -> None:
         """Not reading pushes back through HTTP/2 flow control, so nothing is dropped and nothing queues here."""
@@ -175,8 +175,8 @@ class Intake(AgentServiceServicer):
 
     def _heartbeat(self, name: str, presence: Presence, heartbeat: pb.Heartbeat) -> None:
         if heartbeat.HasField("readings"):
-            presence.readings = heartbeat.readings.items
-        stale = stale_checks(heartbeat, self._fleet.records[name].checks)
+            presence.readings = pack(heartbeat.readings.items)
+        stale = stale_checks(heartbeat, self._fleet.records[name].checks) if heartbeat.overdue else NONE_STALE
         if presence.silent:
             log.info("%s: its agent is heard again", name, extra={"node": name})
             self._fleet.edit_later(name)
@@ -201,8 +201,3 @@ def _admit(name: str, request: pb.ConnectRequest, *, quietly: bool) -> None:
         if not quietly:
             log.warning("%s: its agent's message is refused: %s", name, refusal, extra={"node": name})
         raise
-
-
-async def _pump(link: Link, context: Context) -> None:
-    while (message := await link.outgoing.get()) is not None:
-        await context.write(message)

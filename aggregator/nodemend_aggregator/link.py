@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import grpc
 
@@ -13,27 +13,49 @@ from nodemend_aggregator.refusal import ANYONE, Caller, Refusal
 BACKLOG = 64  # messages; an agent that leaves more unread loses its stream
 ANSWER_SECONDS = 5.0
 
+Write = Callable[[pb.ConnectResponse], Awaitable[None]]
+
 
 class NoAnswer(Refusal):
     """The command may have been carried out."""
 
 
 class Link:
-    def __init__(self, hello: pb.Hello, hang_up: Callable[[], None], caller: Caller = ANYONE) -> None:
+    """There are thousands, so one has a task only while it has something to write."""
+
+    def __init__(
+        self, hello: pb.Hello, hang_up: Callable[[], None], caller: Caller = ANYONE, write: Write | None = None
+    ) -> None:
         self.hello = hello
         self.caller = caller
         self.heard = 0  # messages
         self.knocks: dict[str, int] = {}  # for each agent that was refused for this one, `heard` at its first try
         self.hang_up = hang_up
-        self.outgoing: asyncio.Queue[pb.ConnectResponse | None] = asyncio.Queue()
+        self._write = write
+        self._outgoing: list[pb.ConnectResponse] = []
+        self._writer: asyncio.Task[None] | None = None
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[str | None]] = {}
 
     def send(self, message: pb.ConnectResponse) -> None:
-        if self.outgoing.qsize() >= BACKLOG:
+        if len(self._outgoing) >= BACKLOG:
             self.hang_up()
-        else:
-            self.outgoing.put_nowait(message)
+        elif self._write:
+            self._outgoing.append(message)
+            self._writer = self._writer or asyncio.create_task(self._write_all(self._write))
+
+    async def sent(self) -> None:
+        if self._writer:
+            await self._writer
+
+    async def _write_all(self, write: Write) -> None:
+        try:
+            while self._outgoing:
+                await write(self._outgoing.pop(0))
+        except Exception:  # the stream has broken, which gRPC says with errors of several kinds
+            self.hang_up()
+        finally:
+            self._writer = None
 
     async def ask(self, command: pb.Command, patience: float = ANSWER_SECONDS) -> None:
         """Sends a command and waits until the agent has accepted it."""
@@ -60,6 +82,9 @@ class Link:
             answer.set_result(printable(result.error))
 
     def close(self) -> None:
+        self._write = None
+        if self._writer:
+            self._writer.cancel()
         for answer in self._waiting.values():
             if not answer.done():
                 answer.set_result(None)

@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from nodemend.config import Intervals
 from nodemend.transport import RECONNECT_SECONDS
 from nodemend.v1.agent_pb2 import Heartbeat
-from nodemend.v1.cluster_pb2 import MANDATE_UNSPECIFIED, Mandate
+from nodemend.v1.cluster_pb2 import MANDATE_UNSPECIFIED, Mandate, Node
 from nodemend.v1.fault_pb2 import CheckStatus, Reading
 
+NONE_STALE: frozenset[str] = frozenset()
 BURST = 20  # messages
 URGENT_RATE = 4.0  # messages a second, beyond the intervals, for new findings
 MESSAGE_BYTES = 64 << 10  # a larger one counts as several
@@ -25,8 +26,8 @@ class Presence:
     connected: bool = False  # has reported on its present stream
     restored: bool = False  # from the store, and since then neither heard nor silent for the full time-out
     last_heard: float = 0.0  # wall clock
-    readings: Sequence[Reading] = ()
-    stale: frozenset[str] = frozenset()
+    readings: bytes = b""  # from `pack`, which takes a fraction of the memory of the messages
+    stale: frozenset[str] = NONE_STALE
     throttled_until: float | None = None
     contested_until: float = 0.0
     expiring: bool = False  # its certificate
@@ -40,6 +41,10 @@ class Presence:
         return max(0.0, self._paid_until - now)
 
 
+def pack(readings: Iterable[Reading]) -> bytes:
+    return Node(readings=readings).SerializeToString()
+
+
 def contest_seconds(intervals: Intervals) -> float:
     """For how long a refused agent has to stay away before its claim to the name counts as given up."""
     return 3 * max(intervals.silence, RECONNECT_SECONDS)
@@ -49,6 +54,6 @@ def stale_checks(heartbeat: Heartbeat, checks: Iterable[CheckStatus]) -> frozens
     late = heartbeat.overdue
     return frozenset(
         check.name
-        for check in (checks if late else ())
+        for check in checks
         if check.name in late and late[check.name].ToNanoseconds() >= 3 * check.period.ToNanoseconds()
     )

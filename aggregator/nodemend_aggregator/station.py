@@ -124,6 +124,7 @@ class Station:
         return [
             metrics.labelled("build_info", "The version.", ["version"], {(__version__,): 1}),
             metrics.gauge("leader", "Whether this aggregator leads.", leader is not None),
+            metrics.gauge("tasks", "Tasks on the event loop.", len(asyncio.all_tasks())),
             metrics.gauge("problems", "Warnings about the aggregator itself.", len((leader or self).problems())),
             metrics.gauge("store_failing", "Whether the last write to the store failed.", failing),
             metrics.labelled(

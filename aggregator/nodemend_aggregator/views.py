@@ -13,7 +13,7 @@ _OWN_ATTENTION = (recovery_pb2.REASON_OPERATOR_HOLD, recovery_pb2.REASON_CONTEST
 
 def view(record: pb.Node, presence: Presence) -> pb.Node:
     node = records.copy(record)
-    node.readings.extend(presence.readings)
+    node.MergeFromString(presence.readings)
     node.mandate = presence.mandate
     node.last_heard_time.FromNanoseconds(int(presence.last_heard * 1e9))
     if presence.silent:

@@ -8,7 +8,7 @@ from nodemend.v1.agent_pb2 import Hello, Report
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
-from nodemend_aggregator.presence import Presence
+from nodemend_aggregator.presence import Presence, pack
 from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.recovery.values import seconds
 from nodemend_aggregator.refusal import Refusal
@@ -86,7 +86,7 @@ class Process:
         checks = [pb.CheckStatus(name=check, state=state) for check, state in host.checks.items()]
         report = Report(checks=checks, findings=[FAULTS[fault] for fault in sorted(host.faults)])
         presence = self.fleet.presence.setdefault(name, Presence())
-        presence.last_heard, presence.readings = self._world.now, host.readings()
+        presence.last_heard, presence.readings = self._world.now, pack(host.readings())
 
         def edit(record):
             labels = self.controller.labels(name)
