@@ -38,10 +38,6 @@ from nodemend_aggregator.store.store import Store, StoreError
 from nodemend_aggregator.sweep import keep_sweeping
 
 log = logging.getLogger(__name__)
-NEED_A_RESTART = (
-    *("listen", "http", "state_dir", "tls_dir", "enrolment", "database", "lease"),
-    *("kubernetes", "noded", "slurm", "machines", "publishers"),
-)
 PRUNE_SECONDS = 600.0
 
 
@@ -66,8 +62,8 @@ class Aggregator:
         publishers = [*(scheduler.publishers if scheduler else ()), *publishers]
         self._relay = relay = scheduler.relay if scheduler else None
         self.fleet = Fleet(store, stored.records)
+        store.on_failure = self.fleet.store_failed
         self._station = station
-        self._started_with = config
         self._store = store
         self._publishers = publishers
         self._adapters: list[Scheduler | Relay | Publisher] = [*filter(None, [scheduler, relay]), *publishers]
@@ -96,6 +92,10 @@ class Aggregator:
     def address(self) -> Address:
         return self._station.address
 
+    @property
+    def config(self) -> AggregatorConfig:
+        return self._settings.config
+
     def state(self) -> GetClusterResponse:
         """All but the counts of nodes."""
         config, census, lease = self._settings.config, self._controller.census, self._station.lease
@@ -121,16 +121,12 @@ class Aggregator:
     def reload(self, load: Callable[[], AggregatorConfig]) -> None:
         """Takes a new configuration whole, or keeps the old one whole."""
         try:
-            config = load()
-            if config.scheduler != self._started_with.scheduler:  # recovery.nodes would be read for the wrong one
-                raise ConfigError("the scheduler changes only at a restart")
+            config, self._reload_problem = self.config.reloaded(load())
         except ConfigError as error:
             self._reload_problem = f"reload refused, the earlier configuration stays: {error}"
             log.error("%s", self._reload_problem)
             return
-        fixed = [key for key in NEED_A_RESTART if getattr(config, key) != getattr(self._started_with, key)]
-        self._reload_problem = f"a change to {' and '.join(fixed)} takes effect only at a restart" if fixed else ""
-        if fixed:
+        if self._reload_problem:
             log.warning("%s", self._reload_problem)
         before = self._settings.intervals
         self._settings.replace(config)

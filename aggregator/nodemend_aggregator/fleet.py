@@ -79,6 +79,11 @@ class Fleet:
         """For a change that nobody waits for. With no edit, only the node's silence is stored."""
         self._requests.put_nowait(_Request(name, self.presence[name], edit, None, None))
 
+    def store_failed(self, error: StoreError) -> None:
+        if str(error) != self.store_problem:
+            log.error("%s", error)
+        self.store_problem = str(error)
+
     def probe_store(self) -> None:
         """Or a failure would be on show until something happens to change."""
         if self.store_problem and not self._busy and (name := next(iter(self.records), None)):
@@ -165,9 +170,7 @@ class Fleet:
         try:
             await self._store.save(changes)
         except StoreError as error:
-            if str(error) != self.store_problem:
-                log.error("%s", error)
-            self.store_problem = str(error)
+            self.store_failed(error)
             raise Refusal(grpc.StatusCode.UNAVAILABLE, str(error)) from None
         self.store_problem = ""
 

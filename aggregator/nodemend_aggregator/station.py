@@ -12,7 +12,7 @@ from prometheus_client import Metric
 
 from nodemend import __version__
 from nodemend.config import AggregatorConfig
-from nodemend.errors import ConfigError, NodemendError
+from nodemend.errors import ConfigError
 from nodemend.supervision import Supervision
 from nodemend_aggregator import listener, metrics
 from nodemend_aggregator.access.credentials import Credentials
@@ -68,6 +68,7 @@ class Station:
         async with contextlib.AsyncExitStack() as stack:
             if config.database:
                 stack.enter_context(database.own_state_dir(config.state_dir))
+                database.require_moved(config.state_dir)
                 engine = stack.enter_context(database.postgresql(config.database))
             else:
                 engine = stack.enter_context(database.open_database(config.state_dir))
@@ -83,9 +84,9 @@ class Station:
             guard = Guard(tls=bool(self.credentials), standby=lambda: self._why_standby or "it has just started")
             async with listener.listening(self.address, self.credentials, guard, None) as self.address:
                 self.lease = Lease(engine, config.lease, self.name, self.supervision.leads_for)
-                await self.lease.acquire(self._stand_by, self._require_nothing_left_behind)
+                await self.lease.acquire(self._stand_by)
             log.info("leading, in epoch %d", self.lease.epoch)
-            stack.push_async_callback(self.lease.release)
+            stack.push_async_exit(self._hand_back)
             await stack.enter_async_context(running(self.lease.keep()))
             store = Store(engine, self.lease)
             try:
@@ -94,12 +95,10 @@ class Station:
             except* StoreError as errors:  # while it was being read
                 raise LeaseLost(str(errors.exceptions[0])) from None
 
-    def _require_nothing_left_behind(self) -> None:
-        if (file := self._config.state_dir / database.FILE_NAME).exists():
-            raise NodemendError(
-                f"the database is new, and the holds, pause and revocations in {file} would be lost. "
-                "Run `nodemend store move`, or take that file away"
-            )
+    async def _hand_back(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """After a failure the lease runs out instead, or we would take it again at once, and fail again."""
+        if self.lease and not isinstance(error, Exception):
+            await self.lease.release()
 
     def _stand_by(self, why: str) -> None:
         self.progress()

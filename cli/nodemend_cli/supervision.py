@@ -2,16 +2,17 @@
 
 import contextlib
 import os
+import pickle
 import signal
 import socket
 import sys
 import time
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from nodemend.supervision import Supervision
 
 STOP_SECONDS = 9.0
-_WHY = "NODEMEND_STARTED_OVER"
+_HANDOVER = "NODEMEND_HANDOVER"
 
 
 class Process(Supervision):
@@ -21,7 +22,11 @@ class Process(Supervision):
     def __init__(self) -> None:
         # Taken out, so that no child speaks for us.
         self._systemd = {name: os.environ.pop(name, "") for name in ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")}
-        self.started_over = os.environ.pop(_WHY, "")
+        self.started_over = ""
+        self.luggage: Any = None
+        if descriptor := os.environ.pop(_HANDOVER, ""):
+            with open(int(descriptor), "rb") as handover:
+                self.started_over, self.luggage = pickle.load(handover)
         self._feed_every = int(self._systemd["WATCHDOG_USEC"] or 0) / 3e6
         self._fed = -self._feed_every
         self._stop_by: float | None = None
@@ -51,13 +56,16 @@ class Process(Supervision):
             self.leads_for(STOP_SECONDS)
 
     def start_over(self, why: str) -> NoReturn:
-        """Under the same pid. That ends every thread and closes every connection at once."""
+        """Under the same pid. That ends every thread and closes every connection at once. Only `luggage` stays."""
         if self._stop_by is not None:
             os._exit(1)
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         os.dup2(sys.stderr.fileno(), 2)
-        environment = os.environ | {name: value for name, value in self._systemd.items() if value} | {_WHY: why}
+        handover = os.memfd_create("handover", 0)
+        os.pwrite(handover, pickle.dumps((why, self.luggage)), 0)
+        environment = os.environ | {name: value for name, value in self._systemd.items() if value}
+        environment[_HANDOVER] = str(handover)
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
     def _notify(self, state: str) -> None:

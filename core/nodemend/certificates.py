@@ -98,14 +98,23 @@ def signing_request(key: PrivateKey) -> str:
     return request.public_bytes(serialization.Encoding.PEM).decode()
 
 
+def require_usable(key: PublicKey, what: str) -> None:
+    """gRPC's TLS has no Ed25519."""
+    curve = isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in ("secp256r1", "secp384r1")
+    if not (curve or (isinstance(key, rsa.RSAPublicKey) and 2048 <= key.key_size <= 4096)):
+        raise NodemendError(f"{what} must be EC on P-256 or P-384, or RSA of 2048 to 4096 bits")
+
+
+def leads_to(chain: Sequence[x509.Certificate], trusted: Sequence[x509.Certificate]) -> bool:
+    return any(signed_by(own, root) for own in chain for root in trusted)
+
+
 def requested_key(pem: str) -> PublicKey:
     """The key that the sender of a signing request has proved to hold."""
     try:
         request = x509.load_pem_x509_csr(pem.encode())
         key = request.public_key()
-        curve = isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in ("secp256r1", "secp384r1")
-        if not (curve or (isinstance(key, rsa.RSAPublicKey) and 2048 <= key.key_size <= 4096)):
-            raise NodemendError("the key must be EC on P-256 or P-384, or RSA of 2048 to 4096 bits")
+        require_usable(key, "the key")
         if not request.is_signature_valid:
             raise NodemendError("the signing request is not signed with its own key")
     except (ValueError, x509.InvalidVersion, exceptions.UnsupportedAlgorithm):
@@ -180,7 +189,7 @@ class Authority:
 
     def is_among(self, trusted: Sequence[x509.Certificate]) -> bool:
         """Whether what it signs is accepted by someone who trusts these."""
-        return any(signed_by(own, root) for own in self._chain for root in trusted)
+        return leads_to(self._chain, trusted)
 
     def has_signed(self, certificate: x509.Certificate) -> bool:
         return signed_by(certificate, self._own)

@@ -8,7 +8,7 @@ import msgspec
 import yaml
 
 from nodemend import limits, noded_levels, yamlfile
-from nodemend.errors import NodemendError
+from nodemend.errors import ConfigError, NodemendError
 from nodemend.hostlist import HostList
 from nodemend.policy import Policy, Rule
 from nodemend.recovery_config import Machines, NodeD, Recovery, Slurm
@@ -16,6 +16,7 @@ from nodemend.selector import Selector
 from nodemend.values import DEFAULT_ADDRESS, Address, Addresses, BmcUrl, CheckName, Choice, DatabaseUrl, Seconds, Value
 
 STATE_DIR = Path("/var/lib/nodemend")
+RELOADED = ("mode", "intervals", "policy", "checks", "history", "recovery")
 
 
 class Mode(Choice):
@@ -127,6 +128,18 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
     @property
     def scheduler(self) -> str:
         return "kubernetes" if self.kubernetes else "slurm" if self.slurm else ""
+
+    def reloaded(self, new: "AggregatorConfig") -> tuple[Self, str]:
+        """What is in force after a reload, and a warning if that is not all of it."""
+        if new.scheduler != self.scheduler:  # recovery.nodes would be read for the wrong one
+            raise ConfigError("the scheduler changes only at a restart")
+        taken = {key: getattr(new, key) for key in RELOADED}
+        fixed = [key for key in self.__struct_fields__ if key not in taken and getattr(new, key) != getattr(self, key)]
+        try:
+            merged = msgspec.structs.replace(self, **taken)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        return merged, f"a change to {' and '.join(fixed)} takes effect only at a restart" if fixed else ""
 
     def scope(self) -> Selector | HostList | None:
         if self.recovery.nodes is None:

@@ -120,6 +120,8 @@ def describe(error: grpc.RpcError, address: str, *, tls: bool = False) -> str:
 def _cause(error: grpc.RpcError, details: str, tls: bool) -> str:
     if _hung_up(error):  # all that a client learns of a handshake that the server refuses
         return "it hung up; " + ("its log says if it refuses this certificate" if tls else "does it need --tls-dir?")
+    if details.startswith("Stream removed"):
+        return "the connection was lost"
     if "Hostname Verification" in details or "not in peer certificate" in details:
         return "its certificate is not for this host name or address"
     if "WRONG_VERSION_NUMBER" in details:

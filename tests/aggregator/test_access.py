@@ -1,6 +1,7 @@
 """The rules, the quotas and the certificates, with no server."""
 
 import contextlib
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -49,8 +50,8 @@ def test_a_node_may_only_connect_and_only_an_operator_gives_orders():
         assert rules.RULES[name] == ({pb.ROLE_VIEWER, pb.ROLE_OPERATOR} if reads else {pb.ROLE_OPERATOR})
 
 
-def node(name):
-    return Caller("192.0.2.1:5", pb.Certificate(role=pb.ROLE_NODE, name=name))
+def node(name, **fields):
+    return Caller("192.0.2.1:5", pb.Certificate(role=pb.ROLE_NODE, name=name, **fields))
 
 
 def accepted(quotas, method, who, tries, held=None):
@@ -68,6 +69,7 @@ def test_a_node_that_keeps_connecting_is_refused_and_no_other():
     quotas = Quotas(lambda: now[0])
     assert accepted(quotas, rules.CONNECT, node("n1"), 1000) == 20
     assert accepted(quotas, rules.CONNECT, node("n2"), 1) == 1
+    assert accepted(quotas, rules.CONNECT, node("n1", key_hash=b"its successor"), 1) == 1
     now[0] += 2
     assert accepted(quotas, rules.CONNECT, node("n1"), 1000) == 10
     assert accepted(quotas, rules.CONNECT, Caller("192.0.2.1:5"), 5000) == 5000  # a fleet behind one address
@@ -172,5 +174,9 @@ def test_an_aggregator_keeps_its_certificate_while_the_new_files_do_not_fit(pki)
 def test_an_aggregator_does_not_start_with_the_wrong_role_or_a_ca_that_it_would_refuse(pki, tmp_path):
     with pytest.raises(NodemendError, match="is not an aggregator's"):
         Credentials(pki.issue("operator"), None)
+    foreign = Pki(tmp_path / "foreign").issue("aggregator")
+    shutil.copy(pki.ca / "ca.crt", foreign)
+    with pytest.raises(NodemendError, match="from a CA that is not in"):
+        Credentials(foreign, None)
     with pytest.raises(NodemendError, match="would not accept what that CA signs"):
         Credentials(pki.issue("aggregator"), Pki(tmp_path / "other").ca)

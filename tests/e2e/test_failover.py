@@ -11,7 +11,7 @@ import pytest
 
 from nodemend.client import Client, ClientError
 from nodemend.v1.cluster_pb2 import AGENT_STATE_CONNECTED
-from nodemend_adapters.machines.receipts import Receipts
+from nodemend_adapters.machines.receipts import LOST, Receipts
 from nodemend_aggregator.store import database
 from tests.support.builders import XID_79
 from tests.support.pair import scrape
@@ -190,20 +190,45 @@ def test_a_database_from_a_newer_version_is_refused_untouched_even_by_a_running_
     assert pair.postgres.execute("SELECT epoch, holder FROM lease", pair.url) == before
 
 
-def test_a_replacement_whose_host_is_lost_is_not_asked_for_again(postgres):
+def test_a_stop_on_a_host_that_is_cut_off_is_neither_repeated_nor_overtaken(pair, repairs):
+    worker = repairs.worker
+    (gate := worker.folder / "stop.gate").touch()
+    repairs.begin(lease="1s")
+    worker.machine.print(XID_79)
+    eventually(worker.calls)
+    leader, standby = pair.roles()
+    leader.wire.cut()
+    eventually(lambda: standby.says() == "leader" and repairs.node().plan.text == "the machine is being stopped")
+    repairs.stays(lambda: worker.calls() == ["stop"], seconds=8)
+    gate.unlink()
+    leader.wire.mend()
+    repairs.ends_in_service()
+
+
+def test_a_command_with_no_receipt_is_waited_out_and_a_replacement_is_not_asked_for_again(postgres):
     url = postgres.database()
     with database.postgresql(url) as engine, engine.begin() as db:
         database.upgrade(db)
-    receipts = Receipts(url, 0.1)
+    receipts = Receipts(url)
 
-    def claim(key, repeatable):
-        return asyncio.run(receipts.claim("n1", key, repeatable=repeatable))
+    def claim(verb, seconds=3):
+        return asyncio.run(receipts.claim("n1", f"key of {verb}", verb, seconds)).get("error")
 
-    assert claim("stop", True) == {}
-    assert claim("stop", True) == {}  # nothing beats, so it is ours to repeat
-    receipts.finish("n1", "stop", "", "")
-    assert claim("stop", True) == {"error": "", "answer": ""}
-    assert claim("replace", False) == {}
-    assert "outcome is unknown" in claim("replace", False)["error"]
-    with receipts.beating("n1", "replace"), pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(Receipts(url, 0.5).claim("n1", "start", repeatable=True), 4))
+    assert [claim("stop"), claim("stop"), claim("stop")] == [None, LOST, None]  # the planner decides in between
+    receipts.finish("n1", "key of stop", "", "")
+    assert claim("stop") == ""
+    assert [claim("replace", 0), claim("replace")] == [None, LOST]
+
+
+def test_starting_over_is_no_reload(pair):
+    member = pair.members[0]
+    member.start({"lease": "1s"})
+    eventually(lambda: member.says() == "leader")
+    member.config.write_text(json.dumps(json.loads(member.config.read_text()) | {"mode": "enforce", "tls_dir": "/no"}))
+    member.process.send(signal.SIGHUP)
+    eventually(lambda: "a change to tls_dir takes effect only at a restart" in member.process.output)
+    member.config.write_text("mode: sometimes")
+    member.wire.cut()
+    eventually(lambda: "started over" in member.process.output)
+    member.wire.mend()
+    assert eventually(lambda: pair.ask(Client.cluster)).enforcing

@@ -276,8 +276,10 @@ def test_a_forgotten_nodes_name_is_free_unless_the_node_is_back(secured, site, m
     def forget():
         agent.stop()
         eventually(lambda: site.run("forget", "n1").returncode == 0)
-        eventually(lambda: site.ask(lambda client: any(each.released for each in client.certificates())))
+        secured.aggregator.stop()
+        secured.begin()
 
+    eventually(lambda: site.ask(lambda client: any(each.used for each in client.certificates())))
     forget()
     agent = secured.connect(machine)
     assert "enrolled already" in secured.enrol("n1", token, "successor")
@@ -285,6 +287,34 @@ def test_a_forgotten_nodes_name_is_free_unless_the_node_is_back(secured, site, m
     assert secured.enrol("n1", token, "successor") == ""
     agent.start()
     eventually(lambda: "is revoked" in agent.output)
+
+
+def test_a_replacement_under_the_same_name_can_enrol_and_only_once(secured, site, repairs):
+    worker, enrolment = repairs.worker, {"ca_dir": str(secured.pki.ca)}
+    (gate := worker.folder / "replace.gate").touch()
+    repairs.begin("--tls-dir", secured.pki.issue("node", worker.name), tls_dir=str(secured.own), enrolment=enrolment)
+    token = secured.token("--uses", "9")
+    assert "enrolled already" in secured.enrol(worker.name, token)
+    repairs.run("recover", "--replace")
+    eventually(lambda: "replace" in worker.calls())
+    worker.cluster.call("POST", "/api/v1/nodes", {"metadata": {"name": worker.name, "labels": {"worker": worker.name}}})
+    gate.unlink()
+    repairs.reach("done")
+    assert secured.enrol(worker.name, token) == ""
+    assert "enrolled already" in secured.enrol(worker.name, token, "thief")
+
+
+def test_clones_of_an_image_do_not_share_a_key(secured, site):
+    secured.begin()
+    image = site.folder / "image"
+    assert "not known to have" in secured.enrol("packer", secured.token(), "image")
+    token = secured.token("--names", "n?", "--uses", "9")
+    for name in ("n1", "n2"):
+        shutil.copytree(image, site.folder / f"tls-{name}")
+        assert secured.enrol(name, token) == ""
+    assert facts(site.folder / "tls-n1").key_hash != facts(site.folder / "tls-n2").key_hash
+    tls.write(site.folder / "tls-n3/n3.pending.key", (site.folder / "tls-n1/tls.key").read_bytes())
+    assert ["is another node's" in secured.enrol("n3", token), secured.enrol("n3", token)] == [True, ""]
 
 
 def test_two_machines_with_one_name_are_flagged_and_neither_is_touched(repairs, site, tmp_path):
@@ -320,6 +350,13 @@ def test_tokens_need_enrolment_and_have_limits(secured, site):
     for options, said in [({}, "needs TLS and `enrolment`"), ({"lifetime": timedelta(days=8)}, "between 1s and 7d")]:
         with pytest.raises(ClientError, match=said):
             site.ask(lambda client, options=options: client.create_join_token(**options))
+
+
+def test_what_would_mislead_is_refused(secured, site):
+    secured.begin()
+    for file in (secured.own / "tls.crt", secured.own / "ca.crt"):
+        assert "only a new CA" in site.run("certs", "revoke", "--cert", file).stderr
+    assert "or one with * and ?" in site.run("token", "create", "--names", "gpu-[01-16]").stderr
 
 
 def test_up_serves_tls(secured, site):

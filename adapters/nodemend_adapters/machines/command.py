@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nodemend_adapters.machines.receipts import Receipts
 
 POLL_SECONDS = 0.05
+LAUNCH_SECONDS = 10.0  # from our decision until the command runs, at most
 # A node can choose its provider id, so it must not pass for an option, or for a shell's syntax.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w.:/@=+-]*", re.ASCII)
 
@@ -33,7 +34,7 @@ def create(config: AggregatorConfig) -> Machines:
     if config.database:
         from nodemend_adapters.machines.receipts import Receipts
 
-        shared = Receipts(config.database, config.lease)
+        shared = Receipts(config.database)
     return CommandMachines(config.machines.command, config.state_dir / "machines", shared)
 
 
@@ -48,7 +49,8 @@ class CommandMachines:
         self._commands = commands
         self._receipts = receipts
         self._shared = shared
-        self.patience = 2 * commands.timeout + 10 + (10 * shared.beat_seconds if shared else 0)
+        self._longest = commands.timeout + LAUNCH_SECONDS
+        self.patience = 2 * self._longest
 
     def remedies(self, node: Node) -> Collection[Remedy.ValueType]:
         commands = {REMEDY_RESTART: self._commands.start, REMEDY_REPLACE: self._commands.replace}
@@ -78,8 +80,8 @@ class CommandMachines:
                     await asyncio.sleep(POLL_SECONDS)
                 receipt = _read(file)
                 if receipt.get("key") != target.key:
-                    repeatable, shared = verb != "replace", self._shared
-                    receipt = await shared.claim(target.node, target.key, repeatable=repeatable) if shared else {}
+                    shared = self._shared
+                    receipt = await shared.claim(target.node, target.key, verb, self._longest) if shared else {}
                 if not receipt:
                     supervisor = self._launch(verb, command, target, file)
                     while supervisor.poll() is None:  # noqa: ASYNC110 (asyncio would kill it when we shut down)
@@ -102,7 +104,7 @@ class CommandMachines:
             "NODEMEND_IDEMPOTENCY_KEY": target.key,
         }
         if self._shared:
-            environment["NODEMEND_RECEIPTS"] = f"{self._shared.beat_seconds:g} {self._shared.url}"
+            environment["NODEMEND_RECEIPTS"] = self._shared.url
         supervisor = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
         receipt.truncate(0)
         return subprocess.Popen(

@@ -1,69 +1,50 @@
 """The receipts of machine commands in PostgreSQL, where a leader on another host finds them.
 
-A node has one row, for its latest command. While that runs, its supervisor raises the row's beat.
+A node has one row, for its latest command. A host that has gone quiet may only be cut off, with its command still
+running. So one without a receipt is waited for until its own time-out has killed it.
 """
 
 import asyncio
 import contextlib
-import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import psycopg
 
 POLL_SECONDS = 0.5
-BEATS = 4  # missed ones, after which a command's host counts as lost
 FINISH_SECONDS = 600.0  # for which a supervisor tries to leave its receipt
+LOST = "the host that ran the command left no receipt, so its outcome is unknown"
 
-_READ = "SELECT key, beat, error, answer FROM receipts WHERE node = %s"
-_CLAIM = """
-    INSERT INTO receipts (node, key, beat) VALUES (%s, %s, 0)
-    ON CONFLICT (node) DO UPDATE SET key = excluded.key, beat = receipts.beat + 1, error = NULL, answer = NULL
-    WHERE receipts.beat = %s RETURNING node
+_NOW = "extract(epoch FROM clock_timestamp())::float8"
+_READ = f"SELECT key, due, due < {_NOW}, error, answer FROM receipts WHERE node = %s"
+_CLAIM = f"""
+    INSERT INTO receipts (node, key, due) VALUES (%s, %s, {_NOW} + %s)
+    ON CONFLICT (node) DO UPDATE SET key = excluded.key, due = excluded.due, error = NULL, answer = NULL
+    WHERE receipts.due = %s RETURNING node
 """
-_BEAT = "UPDATE receipts SET beat = beat + 1 WHERE node = %s AND key = %s RETURNING node"
-_FINISH = "UPDATE receipts SET beat = beat + 1, error = %s, answer = %s WHERE node = %s AND key = %s RETURNING node"
+_FINISH = "UPDATE receipts SET error = %s, answer = %s WHERE node = %s AND key = %s RETURNING node"
 
 
 class Receipts:
-    def __init__(self, url: str, beat_seconds: float) -> None:
-        self.url, self.beat_seconds = url, beat_seconds
+    def __init__(self, url: str) -> None:
+        self.url = url
 
-    async def claim(self, node: str, key: str, *, repeatable: bool) -> dict[str, str]:
-        """Waits for the node's running command. Gives this one's receipt, or nothing if it is now ours to run."""
-        loop = asyncio.get_running_loop()
-        seen, since = None, 0.0
+    async def claim(self, node: str, key: str, verb: str, seconds: float) -> dict[str, str]:
+        """Waits for the node's running command. Gives this one's outcome, or nothing if it is ours for `seconds`."""
+        waited = False
         while True:
-            try:
+            with contextlib.suppress(psycopg.Error):
                 row = await asyncio.to_thread(self._execute, _READ, node)
-                last, beat, error, answer = row or ("", -1, "", "")
-                if row != seen:
-                    seen, since = row, loop.time()
-                if error is not None or loop.time() - since > BEATS * self.beat_seconds:
-                    if last == key and (error == "" or not repeatable):
-                        lost = "the host that ran the command is lost, so its outcome is unknown"
-                        return {"error": lost if error is None else error, "answer": answer or ""}
-                    if await asyncio.to_thread(self._execute, _CLAIM, node, key, beat):
-                        return {}
-            except psycopg.Error:
-                seen = None  # no supervisor can show that it lives either
+                last, due, overdue, error, answer = row or ("", 0, True, "", "")
+                if error is None and not overdue:
+                    waited = True
+                elif last == key and (error == "" or waited or verb == "replace"):
+                    return {"error": LOST if error is None else error, "answer": answer or ""}
+                elif waited and verb == "stop":  # the planner has to look again, after what may have been minutes
+                    return {"error": "an earlier command for this machine was still running"}
+                elif await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due):
+                    return {}
             await asyncio.sleep(POLL_SECONDS)
-
-    @contextlib.contextmanager
-    def beating(self, node: str, key: str) -> Iterator[None]:
-        over = threading.Event()
-
-        def beat() -> None:
-            while not over.wait(self.beat_seconds):
-                with contextlib.suppress(psycopg.Error):
-                    self._execute(_BEAT, node, key)
-
-        threading.Thread(target=beat, daemon=True).start()
-        try:
-            yield
-        finally:
-            over.set()
 
     def finish(self, node: str, key: str, error: str, answer: str) -> None:
         deadline = time.monotonic() + FINISH_SECONDS

@@ -2,10 +2,9 @@
 
 Usage: supervisor.py KEY SECONDS COMMAND...
 
-With NODEMEND_RECEIPTS set to "BEAT_SECONDS URL", it also keeps the receipt in that database.
+With NODEMEND_RECEIPTS set to a URL, it also keeps the receipt in that database.
 """
 
-import contextlib
 import json
 import os
 import signal
@@ -43,18 +42,14 @@ def _tail(file: IO[bytes]) -> list[str]:
 
 
 def main(key: str, seconds: str, *command: str) -> None:
-    shared, node = None, os.environ["NODEMEND_NODE"]
-    if setting := os.environ.pop("NODEMEND_RECEIPTS", ""):
-        from nodemend_adapters.machines.receipts import Receipts
-
-        beat_seconds, url = setting.split(" ", 1)
-        shared = Receipts(url, float(beat_seconds))
-    with shared.beating(node, key) if shared else contextlib.nullcontext():
-        error, answer = run(list(command), float(seconds))
+    url = os.environ.pop("NODEMEND_RECEIPTS", "")
+    error, answer = run(list(command), float(seconds))
     print(json.dumps({"key": key, "error": error, "answer": answer}), flush=True)
     os.fsync(sys.stdout)
-    if shared:
-        shared.finish(node, key, error, answer)
+    if url:
+        from nodemend_adapters.machines.receipts import Receipts
+
+        Receipts(url).finish(os.environ["NODEMEND_NODE"], key, error, answer)
 
 
 if __name__ == "__main__":

@@ -32,8 +32,8 @@ class AccessApi:
         if uses > limits.NODES or len(request.names) > MAX_PATTERNS:
             raise invalid(f"a join token has at most {limits.NODES} uses and {MAX_PATTERNS} patterns")
         for pattern in request.names:
-            if not re.fullmatch(r"[\w.*?!\[\]-]{1,253}", pattern, re.ASCII):
-                raise invalid(f"{printable(pattern)!r} is not a node's name, or a shell pattern such as gpu-*")
+            if not re.fullmatch(r"[\w.*?-]{1,253}", pattern, re.ASCII):
+                raise invalid(f"{printable(pattern)!r} is not a node's name, or one with * and ?, such as gpu-*")
         order = signed_order(VERB_INVITE, request)
         order.detail = printable(f"for {span(seconds)}, {uses} of {', '.join(request.names) or 'the scheduler'}", 200)
         return await self._issuer.invite(timedelta(seconds=seconds), uses, list(request.names), order)

@@ -87,6 +87,9 @@ class Credentials:
             raise NodemendError(
                 f"{self._folder / tls.CHAIN} is not an aggregator's: it needs the one URI name nodemend://aggregator/NAME"
             )
+        certificates.require_usable(chain[0].public_key(), str(self._folder / tls.KEY))
+        if not certificates.leads_to(chain, trusted):
+            raise NodemendError(f"{self._folder / tls.CHAIN} is from a CA that is not in {self._folder / tls.CA}")
         authority = Authority(self._ca_dir) if self._ca_dir else None
         if authority and not authority.is_among(trusted):
             raise NodemendError(f"enrolment.ca_dir: {self._folder / tls.CA} would not accept what that CA signs")

@@ -73,7 +73,7 @@ class Issuer(EnrolmentServiceServicer):
             if self._registry.is_revoked(facts):
                 raise deny("revoked", who, f"the certificate {facts.serial} is revoked")
             later = [each for each in self._registry.of_node(facts.name) if each.key_hash == facts.key_hash]
-            fresh = [each for each in later if time.time() < certificates.renewal_time(each) and not each.released]
+            fresh = [each for each in later if time.time() < certificates.renewal_time(each)]
             # The present one goes on record too, so that revoking its serial reaches its successors.
             return Entries([(fresh or [wanted])[0], self._registry.stored.get(facts.serial, facts)])
 
@@ -87,7 +87,9 @@ class Issuer(EnrolmentServiceServicer):
         if token is None or registry.is_revoked(token):
             raise deny("token", who, "the join token is not known here")
         if registry.is_revoked(wanted):
-            raise deny("revoked", who, "the key in the signing request is revoked; make a new one")
+            raise deny("revoked", who, "the key in the signing request is revoked")
+        if registry.holders.get(wanted.key_hash, name) != name:
+            raise deny("name", who, "the key in the signing request is another node's", grpc.StatusCode.ALREADY_EXISTS)
         valid = [
             c for c in registry.of_node(name) if time.time() < c.expire_time.seconds and not registry.is_revoked(c)
         ]
@@ -100,7 +102,7 @@ class Issuer(EnrolmentServiceServicer):
         if not token.names and not self._is_listed(name):
             text = f"the scheduler is not known to have a node {name}, and the join token names none"
             raise deny("name", who, text, grpc.StatusCode.FAILED_PRECONDITION)
-        if valid and (registry.has_node(name) or not all(each.released for each in valid)):
+        if any(map(registry.holds_its_name, valid)):
             text = f"{name} is enrolled already; `nodemend certs revoke --node {name}` frees the name"
             raise deny("name", who, text, grpc.StatusCode.ALREADY_EXISTS)
         order = Order(verb=VERB_ENROL, node=name, by=f"{token.name} at {who.peer}", detail=f"serial {wanted.serial}")

@@ -25,7 +25,7 @@ STREAMS = {rules.CONNECT: (limits.STREAMS, "agents' streams"), rules.WATCH: (lim
 
 
 class Quotas:
-    """A caller is a certificate's role and name, or without TLS an address."""
+    """A caller is an address, or with TLS a key: by name, a revoked certificate could use up its successor's quota."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -52,7 +52,7 @@ class Quotas:
 
     def _charge(self, who: Caller) -> object:
         facts, now = who.certificate, self._clock()
-        key = (facts.role, facts.name) if facts else who.peer.rpartition(":")[0]
+        key = (facts.name, facts.key_hash) if facts else who.peer.rpartition(":")[0]
         quota = NODE if facts and facts.role == ROLE_NODE else OTHERS
         if now > self._tidied + 60:
             self._paid_until, self._tidied = {k: paid for k, paid in self._paid_until.items() if paid > now}, now

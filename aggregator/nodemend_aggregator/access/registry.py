@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nodemend.v1.access_pb2 import ROLE_NODE, Certificate
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.recovery_pb2 import Order
+from nodemend.v1.recovery_pb2 import PHASE_DEFINING, REASON_REPLACED, Order
 from nodemend_aggregator import journal
 from nodemend_aggregator.store.store import Store
 
@@ -23,6 +23,7 @@ class Entries(NamedTuple):
 class Registry:
     def __init__(self, store: Store, stored: Iterable[Certificate], records: Mapping[str, Node]) -> None:
         self.stored: dict[str, Certificate] = {}
+        self.holders: dict[bytes, str] = {}  # the node of each key
         self.on_change: Callable[[], None] = lambda: None
         self._store = store
         self._records = records
@@ -34,8 +35,13 @@ class Registry:
     def is_revoked(self, facts: Certificate) -> bool:
         return facts.key_hash in self._revoked_keys or self.stored.get(facts.serial, facts).HasField("revocation")
 
-    def has_node(self, name: str) -> bool:
-        return name in self._records
+    def holds_its_name(self, facts: Certificate) -> bool:
+        """Until its node is replaced or forgotten. It stays good even then, since the machine may yet come back."""
+        if (record := self._records.get(facts.name)) is None:
+            return not any(each.used and each.key_hash == facts.key_hash for each in self.of_node(facts.name))
+        last = record.recovery if record.recovery.phase == PHASE_DEFINING else record.last_recovery
+        replaced = last.boot_id == record.boot_id and (last.phase == PHASE_DEFINING or last.outcome == REASON_REPLACED)
+        return not (replaced and facts.key_hash == record.certificate.key_hash)
 
     def of_node(self, name: str) -> list[Certificate]:
         """With the one that it reports with, wherever that was issued."""
@@ -71,6 +77,8 @@ class Registry:
             for each in old:
                 del self.stored[each.serial]
                 self._serials[each.name].discard(each.serial)
+                if all(other.key_hash != each.key_hash for other in self.of_node(each.name)):
+                    self.holders.pop(each.key_hash, None)
                 if not self._serials[each.name]:
                     del self._serials[each.name]
 
@@ -79,6 +87,7 @@ class Registry:
             self.stored[each.serial] = each
             if each.role == ROLE_NODE:
                 self._serials[each.name].add(each.serial)
+                self.holders[each.key_hash] = each.name
             if each.HasField("revocation") and each.key_hash:
                 self._revoked_keys.add(each.key_hash)
 

@@ -1,4 +1,4 @@
-"""Renews nodes' certificates, flags those that are running out, and frees the names of nodes that are forgotten."""
+"""Renews nodes' certificates, flags those that are running out, and notes those that have been used."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ class Upkeep:
         self._issuer = issuer
         self._settings = settings
         self._next_try: weakref.WeakKeyDictionary[Link, float] = weakref.WeakKeyDictionary()
-        self._forgotten: set[str] = set()
+        self._first_seen: set[str] = set()  # serials
 
     async def run(self) -> None:
         with self._fleet.listening(self._changed):
@@ -40,14 +40,15 @@ class Upkeep:
                 for name in list(self._fleet.records):
                     self._changed(name)
                 due = [link for link in self._links.values() if self._is_due(link)]
-                await asyncio.gather(self._release_names(), *map(self._renew, due[:RENEWALS]))
+                await asyncio.gather(self._note_use(), *map(self._renew, due[:RENEWALS]))
                 await asyncio.sleep(min(10, self._settings.intervals.heartbeat))
 
     def _changed(self, name: str) -> None:
         if (record := self._fleet.records.get(name)) is None:
-            self._forgotten.add(name)
             return
         facts, presence = record.certificate, self._fleet.presence[name]
+        if facts.serial in self._registry.stored and not self._registry.stored[facts.serial].used:
+            self._first_seen.add(facts.serial)
         ending = bool(
             facts.serial and (certificates.expiry_warning(facts, time.time()) or self._registry.is_revoked(facts))
         )
@@ -70,15 +71,9 @@ class Upkeep:
         except NodemendError as error:
             log.warning("cannot renew the certificate of %s: %s", name, error, extra={"node": name})
 
-    async def _release_names(self) -> None:
-        """Its certificate stays good until the name is enrolled again, since the node may yet come back."""
-        names, self._forgotten = self._forgotten, set()
-
-        def decide() -> Entries:
-            gone = names - self._fleet.records.keys()
-            return Entries([amended(each, released=True) for name in gone for each in self._registry.of_node(name)])
-
-        try:
-            await self._registry.change(decide)
-        except StoreError:
-            self._forgotten |= names
+    async def _note_use(self) -> None:
+        serials, self._first_seen, stored = self._first_seen, set(), self._registry.stored
+        with contextlib.suppress(StoreError):  # the next round finds them again
+            await self._registry.change(
+                lambda: Entries([amended(stored[s], used=True) for s in serials & stored.keys()])
+            )

@@ -16,6 +16,7 @@ from nodemend.errors import ConfigError, NodemendError
 from nodemend.text import printable
 
 FILE_NAME = "nodemend.db"
+MOVED = "nodemend.db.moved"  # an empty file: all that is in the SQLite store is in PostgreSQL too
 # Without these, a connection to a host that has vanished would hang for a quarter of an hour. The URL's own win.
 _LIBPQ = {
     "application_name": "nodemend",
@@ -65,7 +66,16 @@ def open_database(state_dir: Path) -> Iterator[sa.Engine]:
                 raw.cursor().execute("PRAGMA journal_mode = WAL")
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
             raise NodemendError(f"cannot open {path}: {getattr(error, 'orig', error)}") from None
+        (state_dir / MOVED).unlink(missing_ok=True)
         yield engine
+
+
+def require_moved(state_dir: Path) -> None:
+    if (state_dir / FILE_NAME).exists() and not (state_dir / MOVED).exists():
+        raise NodemendError(
+            f"with `database`, the holds, pause and revocations in {state_dir / FILE_NAME} would be lost. "
+            "Run `nodemend store move`, or take that file away"
+        )
 
 
 @contextlib.contextmanager

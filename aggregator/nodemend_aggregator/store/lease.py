@@ -63,15 +63,13 @@ class Lease:
         self._doubt = ""
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "lease")  # no query can hold up a renewal
 
-    async def acquire(self, waiting: Callable[[str], None], unused: Callable[[], None] = lambda: None) -> None:
-        """Tells `waiting`, at each look, why it does not lead yet. `unused` may object to a database that is new."""
+    async def acquire(self, waiting: Callable[[str], None]) -> None:
+        """Tells `waiting`, at each look, why it does not lead yet."""
         loop = asyncio.get_running_loop()
         seen, since = None, 0.0
         while True:
             try:
                 term = await self._run(read)
-                if not term.epoch:
-                    unused()
                 if term != seen:
                     seen, since = term, loop.time()
                 sent = loop.time()

@@ -81,7 +81,7 @@ receipts = sa.Table(
     metadata,
     sa.Column("node", sa.Text, primary_key=True),
     sa.Column("key", sa.Text, nullable=False),
-    sa.Column("beat", sa.BigInteger, nullable=False),  # rises while the command runs
+    sa.Column("due", sa.Double, nullable=False),  # by when it is over, in seconds on the database's clock
     sa.Column("error", sa.Text),  # null until it has ended
     sa.Column("answer", sa.Text),
 )

@@ -67,6 +67,7 @@ class Store:
     def __init__(self, engine: sa.Engine, lease: Lease | None = None) -> None:
         self._engine = engine
         self._lease = lease
+        self.on_failure: Callable[[StoreError], None] = lambda _: None  # of a write
         # Apart, so that no number of queries holds up a report.
         self._writer = concurrent.futures.ThreadPoolExecutor(1, "store-writer")
         self._readers = concurrent.futures.ThreadPoolExecutor(2, "store-reader")
@@ -188,7 +189,11 @@ class Store:
                     raise
                 return result
 
-        return await asyncio.wrap_future(self._writer.submit(transaction))
+        try:
+            return await asyncio.wrap_future(self._writer.submit(transaction))
+        except StoreError as error:
+            self.on_failure(error)
+            raise
 
 
 def _write(db: sa.Connection, change: Change) -> None:

@@ -56,7 +56,9 @@ def move(config: AggregatorConfig) -> Counts:
     if not config.database:
         raise NodemendError("the configuration names no `database` to move to")
     with database.own_state_dir(config.state_dir):  # or what it acknowledged meanwhile would be lost
-        return restore(config, _own_file(config), None)
+        counts = restore(config, _own_file(config), None)
+        (config.state_dir / database.MOVED).touch()
+    return counts
 
 
 def _own_file(config: AggregatorConfig) -> Path:

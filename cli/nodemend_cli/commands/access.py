@@ -11,7 +11,7 @@ from nodemend.certificates import Authority
 from nodemend.config import AgentConfig
 from nodemend.errors import NodemendError
 from nodemend.text import printable, word
-from nodemend.v1.access_pb2 import ListCertificatesResponse, Role
+from nodemend.v1.access_pb2 import ROLE_AGGREGATOR, ROLE_UNSPECIFIED, ListCertificatesResponse, Role
 from nodemend.values import Seconds
 from nodemend_cli import options, orders
 from nodemend_cli.output import emit
@@ -79,7 +79,11 @@ def list_certificates(address: str, output: str) -> None:
 @orders.options
 def revoke(files: list[Path], serials: list[str], nodes: list[str], yes: bool, reason: str, address: str) -> None:
     """Refuse certificates or join tokens for good, and end their streams."""
-    serials = [*serials, *(certificates.describe(certificates.load(file)[0]).serial for file in files)]
+    for file in files:
+        facts = certificates.describe(certificates.load(file)[0])
+        if facts.role in (ROLE_UNSPECIFIED, ROLE_AGGREGATOR):
+            raise NodemendError(f"{file} is not a caller's certificate; only a new CA puts an aggregator's out of use")
+        serials = [*serials, facts.serial]
     if not (serials or nodes):
         raise click.UsageError("give --cert, --serial or --node")
     orders.confirm(f"Revoke {', '.join([*nodes, *serials])} for good?", yes)

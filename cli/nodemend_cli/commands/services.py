@@ -34,7 +34,10 @@ def aggregator(config_file: Path | None, insecure: bool, log_format: str, **flag
     def load() -> AggregatorConfig:
         return options.configure(AggregatorConfig, config_file, **flags)
 
-    config, process = load(), Process()
+    # Starting over is no reload: the file may be broken by now, or hold a change that nobody has asked for yet.
+    process = Process()
+    config: AggregatorConfig = process.luggage or load()
+    process.luggage = config
     if config.tls_dir:
         logs.hear_handshakes()
     from nodemend.adapters import configured_machines, configured_publishers, configured_scheduler
@@ -43,8 +46,8 @@ def aggregator(config_file: Path | None, insecure: bool, log_format: str, **flag
 
     def reload_standby() -> None:
         try:
-            load()
-            process.start_over("the configuration was reloaded")
+            process.luggage, warning = config.reloaded(load())
+            process.start_over(f"the configuration was reloaded, but {warning}".removesuffix(", but "))
         except ConfigError as error:
             log.error("reload refused, the earlier configuration stays: %s", error)
 
@@ -66,6 +69,7 @@ def aggregator(config_file: Path | None, insecure: bool, log_format: str, **flag
             while await hangup.wait():
                 hangup.clear()
                 running.reload(load)
+                process.luggage = running.config
 
     allow_many_connections()
     try:

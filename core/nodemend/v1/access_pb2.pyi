@@ -72,7 +72,7 @@ class Certificate(_message.Message):
     KEY_HASH_FIELD_NUMBER: _builtins.int
     REVOCATION_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
-    RELEASED_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     USES_FIELD_NUMBER: _builtins.int
     serial: _builtins.str
@@ -85,8 +85,8 @@ class Certificate(_message.Message):
     """The SHA-256 hash of its public key, which a renewal keeps."""
     token: _builtins.str
     """The serial of the join token that bought it."""
-    released: _builtins.bool
-    """Its node was forgotten, so the name may be enrolled again."""
+    used: _builtins.bool
+    """An agent has reported with it, so its name is free again once that node is forgotten."""
     uses: _builtins.int
     """For a join token, how many more nodes it can enrol."""
     @_builtins.property
@@ -103,7 +103,7 @@ class Certificate(_message.Message):
 
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For a join token, shell patterns of the names that it covers. With none, it covers those in the scheduler."""
+        """For a join token, the names that it covers, with * and ?. With none, it covers those in the scheduler."""
 
     def __init__(
         self,
@@ -116,13 +116,13 @@ class Certificate(_message.Message):
         key_hash: _builtins.bytes = ...,
         revocation: _recovery_pb2.Order | None = ...,
         token: _builtins.str = ...,
-        released: _builtins.bool = ...,
+        used: _builtins.bool = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
         uses: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "revocation", b"revocation", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "key_hash", b"key_hash", "name", b"name", "names", b"names", "released", b"released", "revocation", b"revocation", "role", b"role", "serial", b"serial", "start_time", b"start_time", "token", b"token", "uses", b"uses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "key_hash", b"key_hash", "name", b"name", "names", b"names", "revocation", b"revocation", "role", b"role", "serial", b"serial", "start_time", b"start_time", "token", b"token", "used", b"used", "uses", b"uses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -201,7 +201,7 @@ class CreateJoinTokenRequest(_message.Message):
 
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Up to 100 shell patterns of the names that it covers. With none, it covers those that the scheduler knows."""
+        """Up to 100 names that it covers, which may hold * and ?. With none, it covers those that the scheduler knows."""
 
     def __init__(
         self,

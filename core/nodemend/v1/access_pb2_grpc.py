@@ -49,8 +49,8 @@ class EnrolmentServiceServicer:
     def Enrol(self, request, context):
         """Buys a node certificate. Asking again with the same token, name and key gives the same one, and costs nothing.
 
-        PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name that is
-        enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
+        PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name or key that
+        is enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,8 +36,8 @@ class EnrolmentServiceStub:
     Enrol: _grpc.UnaryUnaryMultiCallable[_access_pb2.EnrolRequest, _access_pb2.EnrolResponse]
     """Buys a node certificate. Asking again with the same token, name and key gives the same one, and costs nothing.
 
-    PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name that is
-    enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
+    PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name or key that
+    is enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
     """
 
 @_typing.type_check_only
@@ -48,8 +48,8 @@ class EnrolmentServiceAsyncStub(EnrolmentServiceStub):
     Enrol: _aio.UnaryUnaryMultiCallable[_access_pb2.EnrolRequest, _access_pb2.EnrolResponse]  # type: ignore[assignment]
     """Buys a node certificate. Asking again with the same token, name and key gives the same one, and costs nothing.
 
-    PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name that is
-    enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
+    PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name or key that
+    is enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
     """
 
 class EnrolmentServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -63,8 +63,8 @@ class EnrolmentServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_access_pb2.EnrolResponse, _abc.Awaitable[_access_pb2.EnrolResponse]]:
         """Buys a node certificate. Asking again with the same token, name and key gives the same one, and costs nothing.
 
-        PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name that is
-        enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
+        PERMISSION_DENIED when the token is spent or does not cover the name, ALREADY_EXISTS for a name or key that
+        is enrolled, and FAILED_PRECONDITION while the scheduler does not know the name.
         """
 
 def add_EnrolmentServiceServicer_to_server(servicer: EnrolmentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -25,7 +25,7 @@ def upgrade() -> None:
         "receipts",
         sa.Column("node", sa.Text, primary_key=True),
         sa.Column("key", sa.Text, nullable=False),
-        sa.Column("beat", sa.BigInteger, nullable=False),
+        sa.Column("due", sa.Double, nullable=False),
         sa.Column("error", sa.Text),
         sa.Column("answer", sa.Text),
     )
