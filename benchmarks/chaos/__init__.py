@@ -1,0 +1,1 @@
+"""A seeded, bounded chaos run on real processes. See __main__.py."""
