@@ -220,6 +220,15 @@ def test_a_command_with_no_receipt_is_waited_out_and_a_replacement_is_not_asked_
     assert [claim("replace", 0), claim("replace")] == [None, LOST]
 
 
+def test_a_claim_whose_answer_is_lost_is_still_ours(pair):
+    with database.postgresql(pair.url) as engine, engine.begin() as db:
+        database.upgrade(db)
+    wire = pair.members[0].wire
+    wire.cut_after = lambda data: b"INSERT INTO receipts" in data
+    receipts = Receipts(pair.url.replace(f":{pair.postgres.port}/", f":{wire.port}/"))
+    assert asyncio.run(asyncio.wait_for(receipts.claim("n1", "key", "start", 600), 60)) == {}
+
+
 def test_starting_over_is_no_reload(pair):
     member = pair.members[0]
     member.start({"lease": "1s"})

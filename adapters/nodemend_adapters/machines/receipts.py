@@ -31,19 +31,24 @@ class Receipts:
 
     async def claim(self, node: str, key: str, verb: str, seconds: float) -> dict[str, str]:
         """Waits for the node's running command. Gives this one's outcome, or nothing if it is ours for `seconds`."""
-        waited = False
+        waited = asked = False
         while True:
             with contextlib.suppress(psycopg.Error):
                 row = await asyncio.to_thread(self._execute, _READ, node)
                 last, due, overdue, error, answer = row or ("", 0, True, "", "")
                 if error is None and not overdue:
+                    if asked and last == key:  # our own claim, whose answer was lost
+                        return {}
                     waited = True
                 elif last == key and (error == "" or waited or verb == "replace"):
                     return {"error": LOST if error is None else error, "answer": answer or ""}
                 elif waited and verb == "stop":  # the planner has to look again, after what may have been minutes
                     return {"error": "an earlier command for this machine was still running"}
-                elif await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due):
-                    return {}
+                else:
+                    asked = True
+                    if await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due):
+                        return {}
+                    asked = False
             await asyncio.sleep(POLL_SECONDS)
 
     def finish(self, node: str, key: str, error: str, answer: str) -> None:
