@@ -5,7 +5,7 @@ import logging
 
 from nodemend.config import AgentConfig
 from nodemend.policy import Policy
-from nodemend.supervision import PROGRESS_SECONDS, Supervision
+from nodemend.supervision import Supervision
 from nodemend_agent import identity, stream
 from nodemend_agent.checks.catalogue import all_checks
 from nodemend_agent.keys import Keys
@@ -34,7 +34,7 @@ async def run(config: AgentConfig, supervision: Supervision | None = None) -> No
             while True:
                 if runner.is_working(asyncio.get_running_loop().time()):
                     supervisor.progress()
-                await asyncio.sleep(PROGRESS_SECONDS)
+                await asyncio.sleep(supervisor.pace)
 
     runner = new_runner()
     memory = Memory(config.state_dir, hello.node, hello.boot_id, runner)

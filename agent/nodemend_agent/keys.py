@@ -9,7 +9,7 @@ from nodemend.errors import NodemendError
 from nodemend_agent.threads import in_thread
 
 log = logging.getLogger(__name__)
-POLL_SECONDS = 5.0
+POLL_SECONDS = 15.0
 
 
 class Keys:

@@ -21,6 +21,7 @@ from nodemend_agent.threads import in_thread
 
 log = logging.getLogger(__name__)
 LAZY_SECONDS = 5.0  # how long a count or a cursor may wait; they are saved together, so neither runs ahead
+AFTER_REPORT_SECONDS = 0.02  # a new finding's report goes first
 PATIENCE_SECONDS = 2.0  # with the disk, when the agent starts and stops
 _OUTLIVE_A_BOOT = (pb.ENDING_NEXT_PASS, pb.ENDING_OPERATOR)
 
@@ -75,6 +76,7 @@ class Memory:
                             while self._ids() == saved_ids:
                                 await news.wait()
                                 news.clear()
+                    await asyncio.sleep(AFTER_REPORT_SECONDS)
             finally:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._save(), PATIENCE_SECONDS)

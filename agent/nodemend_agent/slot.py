@@ -29,6 +29,7 @@ class Slot:
         self._period = check.period
         self._state = pb.CHECK_STATE_ON_REQUEST if check.on_request else pb.CHECK_STATE_PENDING
         self._message = ""
+        self._status: tuple[object, pb.CheckStatus] | None = None
         self._on_change = on_change
         self._due = math.inf
         self._started = False
@@ -39,6 +40,13 @@ class Slot:
             self.tried.set()
 
     def status(self) -> pb.CheckStatus:
+        """The same message until it changes, which must not be modified."""
+        key = self.enabled, self._state, self._message, self._period, self.check.serial_number, [*self.check.conditions]
+        if self._status is None or self._status[0] != key:
+            self._status = key, self._new_status()
+        return self._status[1]
+
+    def _new_status(self) -> pb.CheckStatus:
         status = pb.CheckStatus(name=self.check.name, state=pb.CHECK_STATE_DISABLED, conditions=self.check.conditions)
         status.serial_number = self.check.serial_number
         if self.enabled:

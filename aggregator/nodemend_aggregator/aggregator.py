@@ -15,7 +15,7 @@ from nodemend import __version__
 from nodemend.adapters import Machines, Publisher, Relay, Scheduler
 from nodemend.config import AggregatorConfig
 from nodemend.errors import ConfigError
-from nodemend.supervision import PROGRESS_SECONDS, Supervision
+from nodemend.supervision import Supervision
 from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import GetClusterResponse, Node
 from nodemend.v1.recovery_pb2 import Order
@@ -207,7 +207,7 @@ class Aggregator:
         while True:
             await self.fleet.moves()
             self._station.progress()
-            await asyncio.sleep(PROGRESS_SECONDS)
+            await asyncio.sleep(self._station.supervision.pace)
 
     async def _keep_pruning(self) -> None:
         while True:

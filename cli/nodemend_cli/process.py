@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import resource
 import signal
@@ -43,5 +44,8 @@ def serve(
 
 
 def allow_many_connections() -> None:
+    # Each stream keeps a hundred objects alive. By default they would all be searched for cycles again and again.
+    gc.freeze()
+    gc.set_threshold(20_000, 5, 5)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

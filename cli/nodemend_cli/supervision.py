@@ -27,8 +27,8 @@ class Process(Supervision):
         if descriptor := os.environ.pop(_HANDOVER, ""):
             with open(int(descriptor), "rb") as handover:
                 self.started_over, self.luggage = pickle.load(handover)
-        self._feed_every = int(self._systemd["WATCHDOG_USEC"] or 0) / 3e6
-        self._fed = -self._feed_every
+        if self._systemd["WATCHDOG_USEC"]:
+            self.pace = min(self.pace, int(self._systemd["WATCHDOG_USEC"]) / 3e6)
         self._stop_by: float | None = None
         signal.signal(signal.SIGALRM, lambda *_: self.start_over("the lease was not renewed in time"))
 
@@ -36,8 +36,7 @@ class Process(Supervision):
         self._notify(f"READY=1\nSTATUS={status}")
 
     def progress(self) -> None:
-        if self._feed_every and time.monotonic() >= self._fed + self._feed_every:
-            self._fed = time.monotonic()
+        if self._systemd["WATCHDOG_USEC"]:
             self._notify("WATCHDOG=1")
 
     def leads_for(self, seconds: float) -> None:

@@ -1,7 +1,6 @@
 """The sections `recovery`, `machines`, `slurm` and `noded` of the aggregator's file. Each has its page in docs/."""
 
 import re
-from fractions import Fraction
 from pathlib import Path
 from typing import Self
 
@@ -23,14 +22,14 @@ class Share(str, Value):
         spelt = "".join(text.split())
         if not re.fullmatch(r"[0-9]{1,6}|[0-9]{1,3}(\.[0-9]{1,3})?%", spelt):
             raise ValueError(f"{text!r} is neither a number of nodes nor a percentage such as 10%")
-        amount = Fraction(spelt.removesuffix("%"))
+        amount = float(spelt.removesuffix("%"))
         if amount == 0 or (spelt.endswith("%") and amount > 100):
             raise ValueError(f"{text!r} is out of range; to take no node out, use `mode: observe`")
         return cls(spelt)
 
     def of(self, nodes: int) -> int:
         """Rounded down, but at least one."""
-        return max(1, int(Fraction(self[:-1]) * nodes / 100) if self.endswith("%") else int(self))
+        return max(1, round(1000 * float(self[:-1])) * nodes // 100_000 if self.endswith("%") else int(self))
 
 
 class Scope(str, Value):

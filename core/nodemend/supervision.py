@@ -1,10 +1,10 @@
 """What a long-lived process tells whoever runs it."""
 
-PROGRESS_SECONDS = 1.0  # between two looks at whether there is any
-
 
 class Supervision:
     """This one tells nobody, which suits a program that embeds an agent or an aggregator."""
+
+    pace = 20.0  # seconds between two looks at whether there is progress
 
     def ready(self, status: str) -> None:
         """It has started, or what it does has changed."""

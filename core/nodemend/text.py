@@ -12,6 +12,8 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 def printable(text: str, limit: int = limits.TEXT) -> str:
     """The text on one line, with unsafe characters spelt out, cut to `limit` characters."""
+    if len(text) <= limit and text.isprintable():
+        return text
     text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

@@ -12,7 +12,7 @@ from nodemend.v1.fault_pb2 import Finding
 from nodemend_agent import boot, mounts
 from nodemend_agent.checks.base import CannotRun, NoSource, Result
 from nodemend_agent.checks.kernel_log import lines
-from nodemend_agent.checks.kernel_log.excerpts import Excerpts
+from nodemend_agent.checks.kernel_log.excerpts import AROUND, Excerpts
 from nodemend_agent.checks.kernel_log.rules import Matcher
 from nodemend_agent.checks.ledger import Recording, Sighting
 from nodemend_agent.logfile import Source
@@ -128,13 +128,9 @@ class KernelLog(Recording):
         self._caught_up = True
 
     def _take(self, texts: list[str], source: Source) -> None:
-        cursor = self._cursor
-        for line in map(lines.parse, texts):
-            if (sequence := line.sequence) is not None:
-                if sequence - 1 == cursor.sequence and not self._replaying:
-                    cursor.sequence = sequence
-                elif not self._advance(sequence, source):
-                    continue
+        for line in map(lines.parse, texts[self._skip_ordinary(texts) :]):
+            if line.sequence is not None and not self._advance(line.sequence, source):
+                continue
             if source.is_file and line.text.startswith("Linux version "):
                 self.ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
                 for forget in self.boot_listeners:
@@ -153,6 +149,17 @@ class KernelLog(Recording):
                     self._excerpts.begin(new)
                 for other in self.sighting_listeners:
                     other(sighting, line.uptime, age)
+
+    def _skip_ordinary(self, texts: list[str]) -> int:
+        """Says how many at the start have been passed over. Enough are left to be the evidence for what follows."""
+        if self.line_listeners or self._replaying or self._excerpts.is_growing or self._cursor.sequence is None:
+            return 0
+        count = self._matcher.count_ordinary(texts) - AROUND
+        if count <= 0 or lines.parse(texts[count - 1]).sequence != self._cursor.sequence + count:  # some were lost
+            return 0
+        self._cursor.sequence += count
+        self._matcher.skip(count)
+        return count
 
     def _advance(self, sequence: int, source: Source) -> bool:
         """Moves the cursor, and says whether the record is new."""

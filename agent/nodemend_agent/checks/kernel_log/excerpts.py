@@ -22,6 +22,10 @@ class Excerpts:
         self._excerpts: dict[str, list[Line]] = {}
         self._growing: list[tuple[list[Line], int]] = []  # each with its full length
 
+    @property
+    def is_growing(self) -> bool:
+        return bool(self._growing)
+
     def add(self, line: Line) -> None:
         self._recent.append(line)
         if self._growing:

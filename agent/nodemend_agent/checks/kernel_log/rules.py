@@ -2,14 +2,18 @@
 
 import collections
 import functools
+import itertools
+import operator
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from nodemend import yamlfile
 from nodemend.values import Kind
-from nodemend_agent.checks.kernel_log.lines import Line
+from nodemend_agent.checks.kernel_log.lines import PLAIN_RECORD, Line
 from nodemend_agent.checks.ledger import Sighting
 
 WINDOW = 12  # lines; other processors may print in the middle of a report
@@ -55,12 +59,14 @@ def _compiled() -> tuple[re.Pattern[str], list[tuple[re.Pattern[str], Rule]]]:
 
 
 @functools.lru_cache(64)
-def _candidates(text: str, continued: bool) -> list[tuple[Rule, dict[str, str]]]:
+def _candidates(text: str, continued: bool) -> list[tuple[Rule, dict[str, str], Sighting]]:
     """The rules that match, up to the first that needs no context. A storm repeats a few lines."""
     found = []
     for pattern, rule in _compiled()[1]:
-        if (rule.after or not continued) and (match := pattern.match(text)):
-            found.append((rule, match.groupdict("")))
+        if (rule.after or not continued) and (match := pattern.match(text, 0, MAX_TEXT)):
+            groups = match.groupdict("")
+            sighting = Sighting(rule.kind or "", text, symptom=rule.symptom, state=rule.state, details=None, **groups)
+            found.append((rule, groups, sighting))
             if not (rule.early or rule.after):
                 break
     return found
@@ -74,24 +80,31 @@ class Matcher:
         self._position = 0
         self._windows: dict[str, tuple[int, dict[str, str]]] = {}
 
+    def count_ordinary(self, records: Sequence[str]) -> int:
+        """How many at the start are plain records that no rule matches. No Python runs for any of them."""
+        found: Iterable[Any] = itertools.takewhile(bool, map(PLAIN_RECORD.fullmatch, records))
+        texts = map(operator.itemgetter(3), found)
+        return len(list(itertools.takewhile(operator.not_, map(self._any_rule, texts))))
+
+    def skip(self, count: int) -> None:
+        self._position += count
+
     def match(self, line: Line) -> Sighting | None:
         self._position += 1
         if not self._any_rule(line.text, 0, MAX_TEXT):
             return None
-        for rule, groups in _candidates(line.text[:MAX_TEXT], line.continued):
+        for rule, groups, sighting in _candidates(line.text, line.continued):
             if rule.early and not self._is_early(line):
                 continue
             if rule.after:
                 closes, inherited = self._windows.get(rule.after, (0, {}))
                 if self._position > closes:
                     continue
-                groups = groups | inherited
+                groups, sighting = groups | inherited, sighting._replace(**inherited)  # type: ignore[arg-type]
             if rule.name:
                 length = BOOT_WINDOW if rule.name == "boot" else WINDOW
                 self._windows[rule.name] = (0 if rule.forget else self._position + length, groups)
-            if rule.kind is None:
-                return None
-            return Sighting(rule.kind, line.text, symptom=rule.symptom, state=rule.state, details=None, **groups)
+            return sighting if rule.kind else None
         return None
 
     def _is_early(self, line: Line) -> bool:
