@@ -14,6 +14,7 @@ from nodemend.v1.agent_pb2 import Heartbeat, Hello, Report
 from nodemend_aggregator.refusal import invalid
 
 _LAST_SECOND = 253_402_300_799  # of the year 9999; JSON has no form for a later time
+_NUMBERS = (int, float, bool)
 
 
 def admit_hello(hello: Hello) -> None:
@@ -67,13 +68,16 @@ def _at_most(limit: int, items: Sized, what: str) -> None:
 
 def _repair(message: Message) -> None:
     """Leaves nothing that could steer a terminal or keep a listing of the whole fleet from being printed."""
-    if isinstance(message, Timestamp | Duration):
-        message.seconds = min(max(message.seconds, 0), _LAST_SECOND)
-        message.nanos = min(max(message.nanos, 0), 999_999_999)
-        return
     for field, value in message.ListFields():
-        if isinstance(value, str):
-            setattr(message, field.name, printable(value))
+        kind = type(value)
+        if kind is str:
+            if (repaired := printable(value)) is not value:
+                setattr(message, field.name, repaired)
+        elif kind is Timestamp or kind is Duration:
+            value.seconds = min(max(value.seconds, 0), _LAST_SECOND)
+            value.nanos = min(max(value.nanos, 0), 999_999_999)
+        elif kind in _NUMBERS:
+            pass
         elif field.type == field.TYPE_STRING:
             value[:] = map(printable, list(value))
         elif field.message_type:

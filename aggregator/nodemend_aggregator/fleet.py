@@ -72,7 +72,8 @@ class Fleet:
         node's presence, and says whether that changed anything.
         """
         done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._requests.put_nowait(_Request(name, self.presence[name], edit, arrive, done))
+        presence = self.presence.get(name) or Presence()  # a node can be forgotten while its caller waits for a turn
+        self._requests.put_nowait(_Request(name, presence, edit, arrive, done))
         return done
 
     def edit_later(self, name: str, edit: Edit = lambda record: Outcome(copy(record))) -> None:
@@ -114,6 +115,11 @@ class Fleet:
                 _finish(request, refusal)
         else:
             self._reveal(outcomes, changes)
+            try:
+                await asyncio.sleep(0)  # the publishers go first
+            finally:
+                for change in changes:
+                    journal.note(change)
 
     def _draft_all(self, batch: list[_Request]) -> tuple[list[tuple[_Request, Outcome]], list[Change]]:
         drafts: dict[str, Node | None] = {}
@@ -143,16 +149,15 @@ class Fleet:
                 # A message that has been edited keeps the memory of all that it once held.
                 self.records[change.name] = Node.FromString(change.after.SerializeToString())
         changed = {change.name: None for change in changes}
-        for request, outcome in outcomes:
+        for request, _ in outcomes:
             if request.arrive:
                 self.presence.setdefault(request.name, request.presence)  # swept away if the stream broke meanwhile
                 if request.arrive():
                     changed[request.name] = None
-            _finish(request, outcome)
         for name in changed:
             self._tell(name)
-        for change in changes:
-            journal.note(change)
+        for request, outcome in outcomes:
+            _finish(request, outcome)
 
     def _draft(self, request: _Request, before: Node | None) -> Outcome:
         if before is None and not request.arrive:

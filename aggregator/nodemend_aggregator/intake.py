@@ -19,7 +19,7 @@ from nodemend_aggregator import admission, records, telemetry
 from nodemend_aggregator.access.denials import deny
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
-from nodemend_aggregator.presence import NONE_STALE, THROTTLED_SECONDS, Presence, contest_seconds, pack, stale_checks
+from nodemend_aggregator.presence import NONE_STALE, THROTTLED_SECONDS, Presence, contest_seconds, stale_checks
 from nodemend_aggregator.refusal import Refusal, caller, invalid
 from nodemend_aggregator.settings import Settings
 
@@ -175,7 +175,7 @@ class Intake(AgentServiceServicer):
 
     def _heartbeat(self, name: str, presence: Presence, heartbeat: pb.Heartbeat) -> None:
         if heartbeat.HasField("readings"):
-            presence.readings = pack(heartbeat.readings.items)
+            presence.readings = heartbeat.readings.SerializeToString()
         stale = stale_checks(heartbeat, self._fleet.records[name].checks) if heartbeat.overdue else NONE_STALE
         if presence.silent:
             log.info("%s: its agent is heard again", name, extra={"node": name})

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from nodemend.config import Intervals
 from nodemend.transport import RECONNECT_SECONDS
 from nodemend.v1.agent_pb2 import Heartbeat
-from nodemend.v1.cluster_pb2 import MANDATE_UNSPECIFIED, Mandate, Node
-from nodemend.v1.fault_pb2 import CheckStatus, Reading
+from nodemend.v1.cluster_pb2 import MANDATE_UNSPECIFIED, Mandate
+from nodemend.v1.fault_pb2 import CheckStatus
 
 NONE_STALE: frozenset[str] = frozenset()
 BURST = 20  # messages
@@ -26,7 +26,7 @@ class Presence:
     connected: bool = False  # has reported on its present stream
     restored: bool = False  # from the store, and since then neither heard nor silent for the full time-out
     last_heard: float = 0.0  # wall clock
-    readings: bytes = b""  # from `pack`, which takes a fraction of the memory of the messages
+    readings: bytes = b""  # a serialised Readings, which takes a fraction of the memory of the messages
     stale: frozenset[str] = NONE_STALE
     throttled_until: float | None = None
     contested_until: float = 0.0
@@ -39,10 +39,6 @@ class Presence:
         cost = 1 / (1 / intervals.heartbeat + 1 / min(intervals.report, intervals.refresh) + URGENT_RATE)
         self._paid_until = max(self._paid_until, now - BURST * cost) + cost * max(1, size / MESSAGE_BYTES)
         return max(0.0, self._paid_until - now)
-
-
-def pack(readings: Iterable[Reading]) -> bytes:
-    return Node(readings=readings).SerializeToString()
 
 
 def contest_seconds(intervals: Intervals) -> float:

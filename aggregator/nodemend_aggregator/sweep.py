@@ -13,6 +13,7 @@ from nodemend_aggregator.presence import contest_seconds
 from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
+CROWD = 20  # agents a second; while so many are coming back after a start, none that is still away counts as silent
 
 
 async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Container[str]) -> None:
@@ -22,6 +23,7 @@ async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Container[str]
     _give_time(fleet, loop.time() + max(settings.intervals.silence, needed))
     for presence in fleet.presence.values():
         presence.contested_until = loop.time() + contest_seconds(settings.intervals)
+    awaited = len(fleet.presence)
     while True:
         pause = min(1.0, settings.intervals.heartbeat / 2)
         expected = loop.time() + pause
@@ -29,6 +31,12 @@ async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Container[str]
         if loop.time() - expected > settings.intervals.heartbeat:
             # We were frozen, and the heartbeats are waiting in the sockets. The agents were not silent.
             _give_time(fleet, loop.time() + settings.intervals.silence)
+        if awaited:
+            restored = [presence for presence in fleet.presence.values() if presence.restored]
+            if awaited - len(restored) >= CROWD * pause:  # the rest may be queueing for us
+                for presence in restored:
+                    presence.silent_at = max(presence.silent_at, loop.time() + needed)
+            awaited = len(restored)
         _sweep(fleet, linked, loop.time())
         fleet.probe_store()
 

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from nodemend.policy import broken_checks
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1 import fault_pb2, recovery_pb2
+from nodemend.v1.agent_pb2 import Readings
 from nodemend_aggregator import records
 from nodemend_aggregator.presence import Presence
 
@@ -13,7 +14,8 @@ _OWN_ATTENTION = (recovery_pb2.REASON_OPERATOR_HOLD, recovery_pb2.REASON_CONTEST
 
 def view(record: pb.Node, presence: Presence) -> pb.Node:
     node = records.copy(record)
-    node.MergeFromString(presence.readings)
+    if presence.readings:
+        node.readings.extend(Readings.FromString(presence.readings).items)
     node.mandate = presence.mandate
     node.last_heard_time.FromNanoseconds(int(presence.last_heard * 1e9))
     if presence.silent:

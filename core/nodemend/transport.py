@@ -39,10 +39,9 @@ SERVER_OPTIONS: Options = [
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 500 * PING_SECONDS),
-    # So that a caller who has vanished, or who never gets to a call, gives up their place.
+    # So that a caller who has vanished, or who never ends a handshake, gives up their place.
     ("grpc.keepalive_time_ms", 120_000),
     ("grpc.server_handshake_timeout_ms", 30_000),
-    ("grpc.max_connection_idle_ms", 600_000),
     # After a restart the whole fleet connects at once, and the defaults would cancel some of it.
     ("grpc.server.max_pending_requests", limits.NODES),
     ("grpc.server.max_pending_requests_hard_limit", 2 * limits.NODES),

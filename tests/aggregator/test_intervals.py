@@ -278,6 +278,18 @@ async def test_a_contest_outlasts_a_restart_until_the_rival_has_had_time_to_call
         assert not bench.fleet.view("n1").HasField("rival")
 
 
+async def test_nobody_is_silent_while_a_crowd_is_still_coming_back():
+    stored = [cluster_pb2.Node(name=f"n{number}") for number in range(1, 252)]
+    async with aggregator(*stored) as bench:
+        await asyncio.sleep(28)
+        for number in range(2, 252):
+            await bench.connect(name=f"n{number}")
+            await asyncio.sleep(0.03)
+        assert not any(presence.silent for presence in bench.fleet.presence.values())
+        await asyncio.sleep(10)
+        assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
+
+
 async def test_a_store_that_works_again_is_noticed_with_nothing_to_write():
     async with aggregator() as bench:
         await bench.connect()

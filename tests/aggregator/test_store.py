@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import shutil
 import sqlite3
 
@@ -95,8 +96,10 @@ async def test_records_and_history_survive_reopening(tmp_path):
 
 async def test_a_batch_is_stored_whole_or_not_at_all(engine):
     store, [change] = Store(engine), boots([xid(79)])
-    with pytest.raises(StoreError, match="UNIQUE"):
-        await store.save([change, change])
+    with engine.begin() as db:
+        db.exec_driver_sql("DROP TABLE orders")
+    with pytest.raises(StoreError, match="no such table"):
+        await store.save([dataclasses.replace(change, order=Order())])
     assert (await store.records(), await history(store)) == ([], [])
 
 

@@ -55,9 +55,10 @@ def desired(node: Node, prefix: str) -> dict[str, Condition]:
             _condition("False", site.reason or _CLEAN.reason, site.message) if site.message else _CLEAN,
         )
     others = [fault for fault in serious(node.faults) if fault.details.site.condition not in declared]
+    covered = [(check, kinds.FAMILIES.get(kinds.family(check.name), ())) for check in active]
     for area, name in AREAS.items():
         faults = [fault for fault in others if kinds.area(fault.kind) == area]
-        checks = [check for check in active if area in kinds.FAMILIES.get(kinds.family(check.name), ())]
+        checks = [check for check, areas in covered if area in areas]
         if faults or checks:
             conditions[name] = _verdict(faults, checks, _CLEAN)
 

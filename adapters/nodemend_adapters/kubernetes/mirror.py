@@ -30,6 +30,8 @@ class Mirror(Generic[Item]):
         self.version = 0  # up to which the list and the watch have told everything
         # Called with the name of one that has changed, or with None when a full read has worked or failed.
         self.listeners: list[Callable[[str | None], None]] = []
+        # These hear of a change to one only if it changes what their function makes of it.
+        self.choosy_listeners: list[tuple[Callable[[str | None], None], Callable[[Item], object]]] = []
 
     def writing(self, name: str) -> asyncio.Lock:
         """Held from reading an item until the answer to its write is in, so that our own writes do not conflict."""
@@ -92,7 +94,7 @@ class Mirror(Generic[Item]):
         if known is None or known.version < item.version:
             self.items[item.name] = item
             if known is None or known._replace(version=item.version) != item:
-                self._tell(item.name)
+                self._tell(item.name, known)
 
     def _remove(self, name: str, uid: str) -> bool:
         known = name in self.items and self.items[name].uid == uid
@@ -101,6 +103,9 @@ class Mirror(Generic[Item]):
             self._tell(name)
         return known
 
-    def _tell(self, name: str | None) -> None:
+    def _tell(self, name: str | None, before: Item | None = None) -> None:
         for listener in self.listeners:
             listener(name)
+        for listener, gist in self.choosy_listeners:
+            if not (name and before) or gist(before) != gist(self.items[name]):
+                listener(name)

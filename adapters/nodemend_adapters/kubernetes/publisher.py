@@ -24,9 +24,9 @@ class KubernetesPublisher:
         self._prefix = prefix
         self._mirror = mirror
         mirror.listeners.append(self._node_changed)
-        self._wanted: dict[str, Node] = {}
-        self._told: dict[str, Node] = {}  # the state that Events have been made for
-        self._restored: dict[str, Node] = {}  # the state that an earlier aggregator probably made Events for
+        self._wanted: dict[str, bytes] = {}  # states are kept serialised, in a tenth of the memory
+        self._told: dict[str, bytes] = {}  # the state that Events have been made for
+        self._restored: dict[str, bytes] = {}  # the state that an earlier aggregator probably made Events for
         self._withdrawn: set[str] = set()
         self._refresh: set[str] = set()
         self._work = Work("conditions", self._reconcile, longest_pause=30)
@@ -35,7 +35,7 @@ class KubernetesPublisher:
         self._sweep_orphans = False
 
     def publish(self, node: Node, *, refresh: bool) -> None:
-        self._wanted[node.name] = _without_readings(node) if node.readings else node
+        self._wanted[node.name] = _packed(node)
         self._withdrawn.discard(node.name)
         if refresh:
             self._refresh.add(node.name)
@@ -66,10 +66,11 @@ class KubernetesPublisher:
 
     async def _reconcile(self, name: str) -> str:
         """Returns what keeps this Node from being right, if anything does."""
-        actual, node = self._mirror.items.get(name), self._wanted.get(name)
+        actual, state = self._mirror.items.get(name), self._wanted.get(name)
         if actual is None:
             self._withdrawn.discard(name)
             return ""
+        node = Node.FromString(state) if state else None
         if node is None and not (self._sweep_orphans or name in self._withdrawn):
             return ""
         if node is not None and _about_a_predecessor(node, actual):
@@ -82,18 +83,18 @@ class KubernetesPublisher:
                 self._mirror.refresh(await self._api.patch_conditions(actual, items))
         if refresh:
             self._refresh.discard(name)
-        if node is None:
+        if not (node and state):
             self._withdrawn.discard(name)
-        elif name in self._wanted:
-            self._tell(node, actual, now, was_right=not items)
+        elif name in self._wanted and state != self._told.get(name):
+            self._tell(node, state, actual, now, was_right=not items)
         taken = conditions.taken(wanted, actual.conditions)
         return f"another program writes {', '.join(taken)}, so we do not: set condition_prefix" if taken else ""
 
-    def _tell(self, node: Node, actual: KubeNode, now: datetime, *, was_right: bool) -> None:
+    def _tell(self, node: Node, state: bytes, actual: KubeNode, now: datetime, *, was_right: bool) -> None:
         restored = self._restored.pop(node.name, None)
-        before = self._told.get(node.name) or (restored if was_right else None) or Node()
-        self._told[node.name] = node
-        for event in events.between(before, node):
+        before = self._told.get(node.name) or (restored if was_right else None) or b""
+        self._told[node.name] = state
+        for event in events.between(Node.FromString(before), node):
             if not self._events.full():
                 self._events.put_nowait((actual, event, event.time or now))
 
@@ -121,12 +122,12 @@ class KubernetesPublisher:
                 await asyncio.sleep(retry_delay(attempt, longest=5))
 
 
-def _without_readings(node: Node) -> Node:
-    """They are most of its size, and a message gives no memory back when a field is cleared."""
+def _packed(node: Node) -> bytes:
+    """Without the readings, which are half of it and which no condition shows."""
     lean = Node()
     lean.CopyFrom(node)
     lean.ClearField("readings")
-    return Node.FromString(lean.SerializeToString())
+    return lean.SerializeToString()
 
 
 def _about_a_predecessor(node: Node, actual: KubeNode) -> bool:

@@ -49,7 +49,7 @@ class KubernetesScheduler:
         return node and nodes.standing(node)
 
     async def run(self, changed: Callable[[str | None], None]) -> None:
-        self._mirror.listeners.append(changed)
+        self._mirror.choosy_listeners.append((changed, nodes.standing))
         try:
             if self.relay:
                 await self.relay.sources.tried.wait()

@@ -21,6 +21,7 @@ from nodemend_aggregator.access.rules import CONNECT, RULES
 from nodemend_aggregator.refusal import Caller, Context, Refusal, caller
 
 HELLO_SECONDS = 1.0
+_ALWAYS = contextlib.nullcontext()
 _KINDS = {
     "unary_unary": grpc.unary_unary_rpc_method_handler,
     "unary_stream": grpc.unary_stream_rpc_method_handler,
@@ -42,6 +43,7 @@ class Guard(grpc.aio.ServerInterceptor):
         self._revoked = revoked
         self._standby = standby
         self._quotas = Quotas()
+        self._handlers: dict[str, Any] = {}
         self._streams: dict[asyncio.Timeout, Certificate] = {}
 
     def end_revoked_streams(self) -> None:
@@ -52,11 +54,11 @@ class Guard(grpc.aio.ServerInterceptor):
     async def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails
     ) -> Any:
-        if (handler := await continuation(details)) is None:
-            return None
-        kind = next(kind for kind in _KINDS if getattr(handler, kind))
-        guarded = functools.partial(self._serve, details.method, getattr(handler, kind), handler.response_streaming)
-        return _KINDS[kind](guarded, handler.request_deserializer, handler.response_serializer)
+        if (method := details.method) not in self._handlers and (handler := await continuation(details)):
+            kind = next(kind for kind in _KINDS if getattr(handler, kind))
+            guarded = functools.partial(self._serve, method, getattr(handler, kind), handler.response_streaming)
+            self._handlers[method] = _KINDS[kind](guarded, handler.request_deserializer, handler.response_serializer)
+        return self._handlers.get(method)
 
     async def _serve(self, method: str, behaviour: Any, streams: bool, request: Any, context: Context) -> Any:
         who = Caller(peer_address(context.peer()))
@@ -69,7 +71,7 @@ class Guard(grpc.aio.ServerInterceptor):
                 await self._admit(method, who, context)
                 if not streams:
                     return await behaviour(request, context)
-                async with self._while_valid(who):
+                async with self._while_valid(who, who.certificate) if who.certificate else _ALWAYS:
                     return await _stream(behaviour(request, context), context)
         except Refusal as refusal:
             again = refusal.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED)
@@ -103,10 +105,7 @@ class Guard(grpc.aio.ServerInterceptor):
             raise deny("expired", who, f"the certificate expired at {facts.expire_time.ToJsonString()}")
 
     @contextlib.asynccontextmanager
-    async def _while_valid(self, who: Caller) -> AsyncIterator[None]:
-        if (facts := who.certificate) is None:
-            yield
-            return
+    async def _while_valid(self, who: Caller, facts: Certificate) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(facts.expire_time.seconds - time.time() + 0.1) as leash:
                 self._streams[leash] = facts

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from nodemend.adapters import Machines, Scheduler
+from nodemend.policy import serious
 from nodemend.v1.cluster_pb2 import Mandate, Node
 from nodemend.v1.recovery_pb2 import REASON_INTERNAL_ERROR, Order, Plan
 from nodemend_aggregator import records, telemetry, views
@@ -25,6 +26,8 @@ from nodemend_aggregator.settings import Settings
 log = logging.getLogger(__name__)
 SWEEP_SECONDS = 300.0  # every node is planned this often, whatever was missed and however the wall clock has jumped
 SWEEP_NODES = 100  # at a time
+PLANS = 100  # in the fleet's queue at a time, so that a report does not wait for the whole fleet to be planned
+BURST = 20  # nodes that are being planned at once
 RETRY_SECONDS = 1.0  # while the store fails
 
 
@@ -55,6 +58,7 @@ class Controller:
         self._own_host = own_host
         self._clock = clock
         self._tasks = asyncio.TaskGroup()
+        self._planning = asyncio.Semaphore(PLANS)
         self._changed: set[str] = set()
         self._news = asyncio.Event()
         self._has_read = asyncio.Event()
@@ -126,11 +130,23 @@ class Controller:
             self.census.note(name, census.entry(self.case(name)) if known else None)
         for name in sorted(names | self.census.settle(self._settings.config.recovery, self._clock())):
             if name not in self._again:
+                if self._can_wait(name):
+                    continue
                 self._tasks.create_task(self._work(name))
             self._again[name] = True
 
+    def _can_wait(self, name: str) -> bool:
+        """After a start, a node with nothing going on is planned when its agent is heard or is silent."""
+        record = self._fleet.records.get(name)
+        if record is None or not self._fleet.presence[name].restored:
+            return False
+        ordered = record.HasField("hold") or record.HasField("repair")
+        return not (ordered or serious(record.faults) or record.HasField("plan") or record.recovery.phase)
+
     async def _work(self, name: str) -> None:
         wake = math.inf
+        if len(self._again) > BURST and self._settings.config.mode != "enforce":
+            await asyncio.sleep(1)  # an onlooker's plans can wait until the Nodes are marked
         while self._again[name] and name in self._fleet.records and not self._fleet.records[name].simulated:
             self._again[name] = False
             rules = self.pause, self._settings.config
@@ -190,7 +206,8 @@ class Controller:
             return outcome
 
         try:
-            await self._fleet.edit(name, edit)
+            async with self._planning:
+                await self._fleet.edit(name, edit)
         finally:
             self.census.unreserve(name)  # a commit has announced the node, so the next census sees what was stored
         decision, seen, mandate = made[0]

@@ -24,7 +24,10 @@ __all__ = ["Change", "Store", "StoreError", "write_orders"]
 T = TypeVar("T")
 PRUNE_ROWS = 2000  # in one transaction, so that reports get in between
 
-_DROP_NODE = nodes.delete().where(nodes.c.name == sa.bindparam("of"))
+_PUT_NODE = sa.text(
+    "INSERT INTO nodes (name, record) VALUES (:name, :record) ON CONFLICT (name) DO UPDATE SET record = excluded.record"
+)
+_ADD_FAULT = history.insert()
 _UPDATE_FAULT = history.update().where(
     history.c.node == sa.bindparam("of"), history.c.fault_id == sa.bindparam("id"), history.c.ended.is_(None)
 )
@@ -82,8 +85,9 @@ class Store:
         """All of them or none."""
 
         def write(db: sa.Connection) -> None:
+            _write_nodes(db, changes)
             for change in changes:
-                _write(db, change)
+                _write_history(db, change)
 
         await self._change(write)
 
@@ -112,6 +116,8 @@ class Store:
             query = query.where(history.c.kind.in_(list(request.kinds)))
         if request.HasField("since"):
             query = query.where(history.c.ended.is_(None) | (history.c.ended >= request.since.ToMicroseconds()))
+            if not (request.node or after):
+                query = query.where(history.c.position >= _first_present_at(request.since.ToMicroseconds()))
         query = query.order_by(history.c.position).limit(limit)
         return await self._run(lambda db: [(position, Fault.FromString(blob)) for position, blob in db.execute(query)])
 
@@ -196,13 +202,29 @@ class Store:
             raise
 
 
-def _write(db: sa.Connection, change: Change) -> None:
-    if change.before is not None:
-        db.execute(_DROP_NODE, {"of": change.name})
-    if change.after is not None:
-        db.execute(nodes.insert(), {"name": change.name, "record": change.after.SerializeToString()})
-    else:
-        db.execute(receipts.delete().where(receipts.c.node == change.name))
+def _first_present_at(moment: int) -> sa.ScalarSelect[int]:
+    """By the index on the end. Without the sum, SQLite would read the whole table in order."""
+    rows = history.alias().c
+    firsts = sa.union_all(
+        *(
+            sa.select(sa.func.min(rows.position + 0).label("at")).where(w)
+            for w in (rows.ended.is_(None), rows.ended >= moment)
+        )
+    ).subquery()
+    return sa.select(sa.func.min(firsts.c.at)).scalar_subquery()
+
+
+def _write_nodes(db: sa.Connection, changes: Sequence[Change]) -> None:
+    """Only each node's last state."""
+    last = {change.name: change.after for change in changes}
+    if rows := [{"name": name, "record": node.SerializeToString()} for name, node in last.items() if node is not None]:
+        db.execute(_PUT_NODE, rows)
+    if gone := [name for name, node in last.items() if node is None]:
+        db.execute(nodes.delete().where(nodes.c.name.in_(gone)))
+        db.execute(receipts.delete().where(receipts.c.node.in_(gone)))
+
+
+def _write_history(db: sa.Connection, change: Change) -> None:
     for fault in (*change.ended, *change.altered):
         ended = fault.end_time.ToMicroseconds() if fault.HasField("end_time") else None
         db.execute(
@@ -210,7 +232,7 @@ def _write(db: sa.Connection, change: Change) -> None:
         )
     for fault in change.begun:
         row = {"node": change.name, "fault_id": fault.id, "kind": fault.kind, "fault": fault.SerializeToString()}
-        db.execute(history.insert(), row)
+        db.execute(_ADD_FAULT, row)
     for recovery in change.recoveries:
         _write_recovery(db, recovery)
     if change.order:

@@ -4,11 +4,11 @@ import asyncio
 import functools
 
 from nodemend.v1 import fault_pb2 as pb
-from nodemend.v1.agent_pb2 import Hello, Report
+from nodemend.v1.agent_pb2 import Hello, Readings, Report
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
-from nodemend_aggregator.presence import Presence, pack
+from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.recovery.values import seconds
 from nodemend_aggregator.refusal import Refusal
@@ -86,7 +86,7 @@ class Process:
         checks = [pb.CheckStatus(name=check, state=state) for check, state in host.checks.items()]
         report = Report(checks=checks, findings=[FAULTS[fault] for fault in sorted(host.faults)])
         presence = self.fleet.presence.setdefault(name, Presence())
-        presence.last_heard, presence.readings = self._world.now, pack(host.readings())
+        presence.last_heard, presence.readings = self._world.now, Readings(items=host.readings()).SerializeToString()
 
         def edit(record):
             labels = self.controller.labels(name)
