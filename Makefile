@@ -4,7 +4,7 @@ GENERATED ?= core
 DEBIAN_LAB := openipmi monitoring-plugins-basic systemd systemd-journal-remote slurmctld slurmd slurm-client munge iproute2
 SUITE ?= trixie
 
-.PHONY: up test quick lint generate docs lab slurm-root
+.PHONY: up test quick bench lint generate docs lab slurm-root
 
 up: .venv/.runtime  ## Watch this machine. Pass options as ARGS="--simulate 20".
 	$(BIN)/nodemend up $(ARGS)
@@ -14,6 +14,9 @@ test: .venv/.dev  ## Every test. Those that need `make lab` skip without it.
 
 quick: .venv/.dev  ## The tests that start no server and do not search.
 	$(BIN)/pytest -m "not e2e and not slow" $(ARGS)
+
+bench: .venv/.dev  ## The figures in docs/performance.md, in about 35 minutes. ARGS="condition storm" selects some.
+	$(BIN)/python -m benchmarks.performance $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

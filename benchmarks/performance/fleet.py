@@ -1,0 +1,139 @@
+"""The aggregator under a whole fleet with default intervals: at rest, through a restart, and as the fleet grows."""
+
+import asyncio
+import contextlib
+import signal
+import sqlite3
+import statistics
+import time
+from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from benchmarks.performance import kube
+from benchmarks.performance.measure import Figure, core_share, cpu_seconds, memory_mib
+from benchmarks.performance.rig import Rig, names, rig
+from nodemend.client import Client
+from nodemend.policy import Policy
+from nodemend_aggregator.store import database, schema
+from tests.support.builders import xid
+
+SIZES = (100, 1000, 10_000)
+WINDOW = 30.0  # seconds: three heartbeats and one set of readings from each node
+FAULTS_A_YEAR = 50  # of one node, most of them notices
+
+
+def _fill_history(state_dir: Path, nodes: list[str]) -> None:
+    now, total = datetime.now(UTC), FAULTS_A_YEAR * len(nodes)
+    fault = Policy().judge(xid(13, message="m" * 150))
+    with database.open_database(state_dir) as engine, engine.begin() as db:
+        for lap in range(FAULTS_A_YEAR):
+            rows = []
+            for number, fault.node in enumerate(nodes, lap * len(nodes)):
+                fault.end_time.FromDatetime(now - timedelta(days=365) * (1 - number / total))
+                row = {
+                    "node": fault.node,
+                    "fault_id": fault.id,
+                    "kind": "xid",
+                    "ended": fault.end_time.ToMicroseconds(),
+                }
+                rows.append(row | {"fault": fault.SerializeToString()})
+            db.execute(schema.history.insert(), rows)
+
+
+async def _steady(bench: Rig, cluster: kube.Cluster, label: str, full: bool) -> AsyncIterator[Figure]:
+    with contextlib.closing(sqlite3.connect(bench.site.folder / "aggregator/nodemend.db")) as store:
+        version, writes = store.execute("PRAGMA data_version").fetchone(), cluster.server.writes()
+        yield Figure(f"{label}: CPU", await core_share(bench.pid, WINDOW), "%")
+        changed = store.execute("PRAGMA data_version").fetchone() != version
+    yield Figure(f"{label}: memory", memory_mib(bench.pid), "MiB", at_most=700 if full else None)
+    yield Figure(f"{label}: store written at rest", changed, "", at_most=0)
+    yield Figure(f"{label}: Kubernetes writes at rest", cluster.server.writes() - writes, "", at_most=0)
+
+
+async def _restart(bench: Rig, cluster: kube.Cluster, label: str) -> AsyncIterator[Figure]:
+    writes, told = cluster.server.writes(), len(bench.server.output)
+    bench.server.stop(signal.SIGKILL)
+    began = time.monotonic()
+    bench.server.start()
+    await asyncio.sleep(1)
+    await bench.all_acknowledged()
+    yield Figure(f"{label}: all reconnected after kill -9", time.monotonic() - began, "s", at_most=30)
+    await asyncio.sleep(began + 45 - time.monotonic())  # past the time-out for silence
+    await bench.quiet(cluster)
+    yield Figure(f"{label}: called silent meanwhile", bench.server.output[told:].count("is silent"), "", at_most=0)
+    yield Figure(f"{label}: Kubernetes writes meanwhile", cluster.server.writes() - writes, "", at_most=0)
+    yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB")
+
+
+async def _calls(bench: Rig, label: str, at_rest: float) -> AsyncIterator[Figure]:
+    def timed(question: Callable[[Client], object]) -> Callable[[Client], float]:
+        def ask(client: Client) -> float:
+            times = []
+            for _ in range(6):
+                began = time.perf_counter()
+                question(client)
+                times.append(time.perf_counter() - began)
+            return statistics.median(times[1:])
+
+        return ask
+
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    for what, question in {
+        "ListNodes": lambda client: list(client.nodes()),
+        "a new watcher": lambda client: next(step for step in client.watch() if step.synced),
+    }.items():
+        yield Figure(f"{label}: {what}, a node", 1e6 * await bench.ask(timed(question)) / bench.size, "µs")
+    for what, question in {
+        "a node's year of history": lambda client: list(client.history("gpu-00042")),
+        "the first page of the last day's history": lambda client: next(client.history(since=yesterday)),
+        "an order": lambda client: client.maintain("gpu-00042", duration=timedelta(seconds=1)),
+    }.items():
+        yield Figure(f"{label}: {what}", 1e3 * await bench.ask(timed(question)), "ms")
+    await bench.quiet()
+    before, began = cpu_seconds(bench.pid), time.monotonic()
+    for _ in range(rounds := 3):
+        await bench.ask(Client.resume)  # which has every node planned
+        await asyncio.sleep(bench.size / 4000)
+    await bench.quiet()
+    spent = cpu_seconds(bench.pid) - before - (time.monotonic() - began) * at_rest / 100
+    yield Figure(f"{label}: planning, CPU a node", 1e6 * spent / rounds / bench.size, "µs")
+
+
+async def scale(folder: Path, sizes: tuple[int, ...] = SIZES) -> AsyncIterator[Figure]:
+    """Each size has a new aggregator, with a year of history. The largest is also restarted, and run with TLS."""
+    async with rig(folder / "empty") as bench, kube.running(folder / "kubernetes") as cluster:
+        await bench.start(cluster)
+        yield Figure("no agents: CPU", await core_share(bench.pid, 10), "%")
+        yield Figure("no agents: memory", memory_mib(bench.pid), "MiB")
+        bench.server.stop()
+        for before, size in zip((0, *sizes), sizes, strict=False):
+            label, everyone, full = f"{size:,} agents", names(size), size == SIZES[-1]
+            await cluster.create(everyone[before:])
+            await asyncio.to_thread(_fill_history, folder / str(size) / "aggregator", everyone)
+            async with rig(folder / str(size)) as bench:
+                await bench.start(cluster, mode="enforce")
+                await bench.connect(everyone)
+                await bench.quiet(cluster)
+                figures = [figure async for figure in _steady(bench, cluster, label, full)]
+                for figure in figures:
+                    yield figure
+                async for figure in _calls(bench, label, figures[0].value):
+                    yield figure
+                if size == sizes[-1]:
+                    async for figure in _restart(bench, cluster, label):
+                        yield figure
+        async with rig(folder / "bare") as bench:
+            bench.start_bare()
+            await bench.connect(everyone)
+            await bench.quiet()
+            yield Figure(f"{label}, bare server: CPU", bare := await core_share(bench.pid, WINDOW), "%")
+            yield Figure(f"{label}, bare server: memory", memory_mib(bench.pid), "MiB")
+            yield Figure(f"{label}: CPU over the bare server's", figures[0].value / bare, "x", at_most=2)
+        async with rig(folder / "tls", tls=True) as bench:
+            await bench.start(cluster, mode="enforce")
+            await bench.connect(everyone)
+            await bench.quiet(cluster)
+            for part in (_steady(bench, cluster, f"{label}, TLS", False), _restart(bench, cluster, f"{label}, TLS")):
+                async for figure in part:
+                    yield figure

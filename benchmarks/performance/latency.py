@@ -1,0 +1,103 @@
+"""From a fault to its mark on the Node, beside bare PATCHes to the same server in the same minutes."""
+
+import asyncio
+import os
+import statistics
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+
+from benchmarks.performance import kube
+from benchmarks.performance.measure import Figure, percentile
+from benchmarks.performance.rig import Rig, names, rig
+from tests.support.builders import XID_79
+from tests.support.machine import Machine
+
+PAUSE = 0.15  # before each sample of either kind, so that both find the servers idle
+FAILING, ROUNDS = 200, 5
+INTERVALS = {"report": "100ms"}  # only for the way back: a change for the worse does not wait for it
+
+
+def _clean(node: kube.Node) -> bool:
+    return node.says("GPUError") == "False" and not node.spec.unschedulable
+
+
+def _faulty(node: kube.Node) -> bool:
+    return node.says("GPUError") == "True"
+
+
+async def _samples(
+    bench: Rig, cluster: kube.Cluster, count: int, marked: Callable[[kube.Node], bool]
+) -> tuple[list[float], list[float]]:
+    """With a real agent, whose kernel log is a FIFO. Gives the milliseconds of ours, and of the bare calls."""
+    machine = Machine(bench.site.folder / "machine")
+    machine.log.unlink()
+    os.mkfifo(machine.log)
+    kernel = os.open(machine.log, os.O_RDWR)
+    await cluster.create(["real"])
+    bench.site.agent(machine, "real")
+    ours, bare = [], []
+    for number in range(count + 5):
+        await asyncio.wait_for(cluster.expect("real", _clean), 60)
+        await asyncio.sleep(PAUSE)
+        bare.append(1000 * await cluster.patch("real"))
+        await asyncio.sleep(PAUSE)
+        seen, began = cluster.expect("real", marked), time.perf_counter()
+        os.write(kernel, f"3,{number},{10**9 + number},-;{XID_79}\n".encode())
+        ours.append(1000 * (await asyncio.wait_for(seen, 60) - began))
+        await asyncio.sleep(PAUSE)
+        await bench.ask(lambda client: (client.release("real"), client.clear("real")))
+    os.close(kernel)
+    return ours[5:], bare[5:]
+
+
+def _compare(what: str, ours: list[float], bare: list[float], targets: dict[int, float | None]) -> Iterator[Figure]:
+    for rank, target in targets.items():
+        label, mine, theirs = "median" if rank == 50 else f"p{rank}", percentile(ours, rank), percentile(bare, rank)
+        yield Figure(f"{what}, {label}", mine, "ms")
+        yield Figure(f"{what}, {label} of a bare PATCH", theirs, "ms")
+        yield Figure(f"{what}, {label}, over that", mine / theirs, "x", at_most=target)
+
+
+async def condition(folder: Path, count: int = 200) -> AsyncIterator[Figure]:
+    async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
+        await bench.start(cluster, intervals=INTERVALS)
+        samples = await _samples(bench, cluster, count, _faulty)
+    for figure in _compare("kernel line to condition", *samples, {50: 2, 99: 5}):
+        yield figure
+
+
+async def cordon(folder: Path, count: int = 100, agents: int = 1000) -> AsyncIterator[Figure]:
+    async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
+        await cluster.create(names(agents))
+        await bench.start(cluster, intervals=INTERVALS, mode="enforce")
+        await bench.connect(names(agents))
+        await bench.quiet(cluster)
+        samples = await _samples(bench, cluster, count, lambda node: node.spec.unschedulable)
+    for figure in _compare(f"kernel line to cordon, {agents:,} agents", *samples, {50: 4, 99: None}):
+        yield figure
+
+
+async def storm(folder: Path, agents: int = 5000) -> AsyncIterator[Figure]:
+    everyone, ours, bare = names(agents), [], []
+    async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
+        await cluster.create(everyone)
+        await bench.start(cluster)
+        await bench.connect(everyone)
+        await asyncio.gather(*map(cluster.patch, everyone[-FAILING:]))  # opens the yardstick's connections
+        for start in range(0, ROUNDS * FAILING, FAILING):
+            struck = everyone[start : start + FAILING]
+            await bench.quiet(cluster)
+            began = time.perf_counter()
+            await asyncio.gather(*map(cluster.patch, struck))
+            bare.append(time.perf_counter() - began)
+            await bench.quiet(cluster)
+            marks, began = [cluster.expect(name, _faulty) for name in struck], time.perf_counter()
+            await bench.order("fail", struck)
+            ours.append(max(await asyncio.gather(*marks)) - began)
+            await bench.order("reboot", struck)
+            await asyncio.gather(*(cluster.expect(name, _clean) for name in struck))
+    what = f"{FAILING} of {agents:,} Nodes fail at once"
+    yield Figure(f"{what}, until all are marked", statistics.median(ours), "s")
+    yield Figure(f"{what}, {FAILING} bare concurrent PATCHes", statistics.median(bare), "s")
+    yield Figure(f"{what}, over that", statistics.median(ours) / statistics.median(bare), "x", at_most=1.5)

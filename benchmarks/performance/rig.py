@@ -1,0 +1,96 @@
+"""An aggregator under test, with its crowd of agents."""
+
+import asyncio
+import contextlib
+import json
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks.performance.kube import Cluster
+from benchmarks.performance.measure import cpu_seconds, until
+from nodemend.client import Client
+from tests.support.pair import scrape
+from tests.support.pki import Pki
+from tests.support.processes import REPOSITORY, Site, free_port
+
+T = TypeVar("T")
+
+
+def names(count: int, first: int = 0) -> list[str]:
+    return [f"gpu-{number:05}" for number in range(first, first + count)]
+
+
+class Rig:
+    def __init__(self, site: Site, crowd: asyncio.subprocess.Process, pki: Pki | None) -> None:
+        self.site, self._crowd, self._pki, self._http = site, crowd, pki, free_port()
+        self._asking = asyncio.Lock()
+        self.size = 0
+
+    @property
+    def pid(self) -> int:
+        return int(self.server.popen.pid)
+
+    async def start(self, cluster: Cluster | None, **settings: object) -> None:
+        settings["http"] = f"127.0.0.1:{self._http}"
+        if cluster:
+            settings["kubernetes"] = {"kubeconfig": str(cluster.server.kubeconfig)}
+        if self._pki:
+            settings["tls_dir"], self.site.tls_dir = str(self._pki.issue("aggregator")), self._pki.issue("operator")
+        self.server = await asyncio.to_thread(self.site.aggregator, json.dumps(settings))
+
+    def start_bare(self) -> None:
+        command = [sys.executable, "-m", "benchmarks.performance.bare", self.site.address]
+        self.server = self.site.spawn("bare", command, cwd=REPOSITORY)
+
+    async def order(self, verb: str = "count", nodes: Sequence[str] = ()) -> int:
+        assert self._crowd.stdin
+        assert self._crowd.stdout
+        self.size += {"add": 1, "remove": -1}.get(verb, 0) * len(nodes)
+        async with self._asking:
+            self._crowd.stdin.write(f"{json.dumps([verb, nodes])}\n".encode())
+            return int(await self._crowd.stdout.readline())
+
+    async def connect(self, nodes: Sequence[str]) -> None:
+        if pki := self._pki:
+            await asyncio.to_thread(lambda: [pki.issue("node", name) for name in nodes])
+        await self.order("add", nodes)
+        await self.all_acknowledged()
+
+    async def all_acknowledged(self) -> None:
+        async def done() -> bool:
+            return await self.order() == self.size
+
+        await until(done)
+
+    async def quiet(self, cluster: Cluster | None = None) -> None:
+        """Until the aggregator has caught up: it takes under half a core, and writes nothing to Kubernetes."""
+
+        async def calm() -> bool:
+            before, writes = cpu_seconds(self.pid), cluster and cluster.server.writes()
+            await asyncio.sleep(2)
+            return cpu_seconds(self.pid) - before < 1 and writes == (cluster and cluster.server.writes())
+
+        await until(calm, pause=0)
+
+    async def ask(self, question: Callable[[Client], T]) -> T:
+        return await asyncio.to_thread(self.site.ask, question)
+
+    async def metrics(self) -> dict[str, float]:
+        return await asyncio.to_thread(scrape, self._http)
+
+
+@contextlib.asynccontextmanager
+async def rig(folder: Path, *, tls: bool = False) -> AsyncIterator[Rig]:
+    await asyncio.to_thread(folder.mkdir, exist_ok=True)
+    site, pki, pipe = Site(folder), Pki(folder / "pki") if tls else None, asyncio.subprocess.PIPE
+    command = [sys.executable, "-m", "benchmarks.performance.crowd", site.address, *([pki.folder] if pki else [])]
+    crowd = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, cwd=REPOSITORY)
+    try:
+        yield Rig(site, crowd, pki)
+    finally:
+        for process in site.processes:
+            process.stop()
+        crowd.kill()
+        await crowd.wait()
