@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 
 import grpc
@@ -28,7 +28,6 @@ GREETING_SECONDS = 30.0  # from opening a stream to its first report
 RIVALS = 8  # of one stream, that are remembered
 
 Context = grpc.aio.ServicerContext[pb.ConnectRequest, pb.ConnectResponse]
-Requests = AsyncIterator[pb.ConnectRequest]
 
 
 class Intake(AgentServiceServicer):
@@ -38,15 +37,15 @@ class Intake(AgentServiceServicer):
         self.links: dict[str, Link] = {}
         self.scheduler_labels: Callable[[str], Mapping[str, str] | None] = lambda _: None
 
-    async def Connect(self, requests: Requests, context: Context) -> None:  # type: ignore[override]
+    async def Connect(self, _: object, context: Context) -> None:  # type: ignore[override]
         def hang_up() -> None:
             if not patience.expired():
                 patience.reschedule(0)
 
         try:
             async with asyncio.timeout(GREETING_SECONDS) as patience:
-                first = await anext(requests, pb.ConnectRequest())
-                if not first.HasField("hello"):
+                first = await context.read()
+                if not (isinstance(first, pb.ConnectRequest) and first.HasField("hello")):
                     raise invalid("the first message must be a hello")
                 admission.admit_hello(first.hello)
                 _require_own_name(first.hello.node)
@@ -54,7 +53,7 @@ class Intake(AgentServiceServicer):
                 with self._claim(link):
                     # Left to the first write, it could collide with an abort, and the stream would then never end.
                     await context.send_initial_metadata(())
-                    await self._receive(link, requests, patience)
+                    await self._receive(link, context, patience)
         except Refusal as refusal:
             await context.abort(refusal.code, str(refusal))
         except TimeoutError:
@@ -106,12 +105,13 @@ class Intake(AgentServiceServicer):
             rival.start_time.GetCurrentTime()
             self._fleet.edit_later(name, functools.partial(records.contest, rival=rival))
 
-    async def _receive(self, link: Link, requests: Requests, patience: asyncio.Timeout) -> None:
+    async def _receive(self, link: Link, context: Context, patience: asyncio.Timeout) -> None:
         name = link.hello.node
         presence = self._fleet.presence[name]
         link.send(self._settings.welcome)
         reported = False
-        async for request in requests:
+        # Not gRPC's iterator, in which each stream would hold its last message until the next.
+        while isinstance(request := await context.read(), pb.ConnectRequest):
             body = request.WhichOneof("body")
             if body == "hello" or (not reported and body != "report"):
                 raise invalid("a stream starts with one hello, and then a report")
@@ -134,7 +134,7 @@ class Intake(AgentServiceServicer):
                     link.answered(request.command_result)
             finally:
                 presence.silent_at = asyncio.get_running_loop().time() + self._settings.intervals.silence
-            del request  # or each stream would hold its last message until the next
+            del request
         await link.sent()
 
     async def _throttle(self, name: str, presence: Presence, size: int) -> None:

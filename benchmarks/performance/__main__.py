@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks.performance import fleet, latency, node, soak
+from benchmarks.performance import fleet, latency, node, plot, soak
 from nodemend_cli.process import allow_many_connections
 from tests.support.processes import REPOSITORY
 
@@ -31,6 +31,8 @@ async def run(name: str) -> bool:
             figures.append(figure)
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps({figure.name: figure.value for figure in figures}, indent=1))
+    if name == "scale":
+        plot.draw({figure.name: figure.value for figure in figures}, RESULTS / "scaling.svg")
     return not any(figure.missed for figure in figures)
 
 

@@ -1,7 +1,6 @@
 """The yardstick for the aggregator: a grpc.aio server with the same options, which reads, welcomes and acknowledges."""
 
 import sys
-from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
@@ -18,12 +17,13 @@ WELCOME = pb.ConnectResponse(
 
 
 class Bare(agent_pb2_grpc.AgentServiceServicer):
-    async def Connect(self, requests: AsyncIterator[pb.ConnectRequest], context: Any) -> None:
-        async for request in requests:
+    async def Connect(self, _: object, context: Any) -> None:
+        while isinstance(request := await context.read(), pb.ConnectRequest):
             if (body := request.WhichOneof("body")) == "hello":
                 await context.write(WELCOME)
             elif body == "report":
                 await context.write(pb.ConnectResponse(acknowledgement={"sequence": request.report.sequence}))
+            del request
 
 
 async def main(address: str) -> None:

@@ -6,7 +6,7 @@ import signal
 import sqlite3
 import statistics
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from tests.support.builders import xid
 
 SIZES = (100, 1000, 10_000)
 WINDOW = 30.0  # seconds: three heartbeats and one set of readings from each node
+MEMORY = 700  # MiB, for the largest
 FAULTS_A_YEAR = 50  # of one node, most of them notices
 
 
@@ -46,12 +47,12 @@ async def _steady(bench: Rig, cluster: kube.Cluster, label: str, full: bool) -> 
         version, writes = store.execute("PRAGMA data_version").fetchone(), cluster.server.writes()
         yield Figure(f"{label}: CPU", await core_share(bench.pid, WINDOW), "%")
         changed = store.execute("PRAGMA data_version").fetchone() != version
-    yield Figure(f"{label}: memory", memory_mib(bench.pid), "MiB", at_most=700 if full else None)
+    yield Figure(f"{label}: memory", memory_mib(bench.pid), "MiB", at_most=MEMORY if full else None)
     yield Figure(f"{label}: store written at rest", changed, "", at_most=0)
     yield Figure(f"{label}: Kubernetes writes at rest", cluster.server.writes() - writes, "", at_most=0)
 
 
-async def _restart(bench: Rig, cluster: kube.Cluster, label: str) -> AsyncIterator[Figure]:
+async def _restart(bench: Rig, cluster: kube.Cluster, label: str, most: int | None) -> AsyncIterator[Figure]:
     writes, told = cluster.server.writes(), len(bench.server.output)
     bench.server.stop(signal.SIGKILL)
     began = time.monotonic()
@@ -63,7 +64,7 @@ async def _restart(bench: Rig, cluster: kube.Cluster, label: str) -> AsyncIterat
     await bench.quiet(cluster)
     yield Figure(f"{label}: called silent meanwhile", bench.server.output[told:].count("is silent"), "", at_most=0)
     yield Figure(f"{label}: Kubernetes writes meanwhile", cluster.server.writes() - writes, "", at_most=0)
-    yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB")
+    yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB", at_most=most)
 
 
 async def _calls(bench: Rig, label: str, at_rest: float) -> AsyncIterator[Figure]:
@@ -92,15 +93,34 @@ async def _calls(bench: Rig, label: str, at_rest: float) -> AsyncIterator[Figure
         yield Figure(f"{label}: {what}", 1e3 * await bench.ask(timed(question)), "ms")
     await bench.quiet()
     before, began = cpu_seconds(bench.pid), time.monotonic()
-    for _ in range(rounds := 3):
-        await bench.ask(Client.resume)  # which has every node planned
-        await asyncio.sleep(bench.size / 4000)
+    await bench.ask(Client.resume)  # which has every node planned
     await bench.quiet()
     spent = cpu_seconds(bench.pid) - before - (time.monotonic() - began) * at_rest / 100
-    yield Figure(f"{label}: planning, CPU a node", 1e6 * spent / rounds / bench.size, "µs")
+    yield Figure(f"{label}: planning, CPU a node", 1e6 * spent / bench.size, "µs")
+
+
+def _growth(figures: dict[str, float], smaller: int, larger: int) -> Iterator[Figure]:
+    """Of each cost for one node, and of the calls that should not depend on the fleet at all."""
+
+    def cost(what: str, size: int) -> float:
+        value = figures[f"{size:,} agents: {what}"]
+        return (value - figures[f"no agents: {what}"]) / size if what in ("CPU", "memory") else value
+
+    a_node = ("CPU", "memory", "ListNodes, a node", "a new watcher, a node", "planning, CPU a node")
+    for what in (*a_node, "a node's year of history", "an order"):
+        yield Figure(f"{what}: {larger:,} over {smaller:,}", cost(what, larger) / cost(what, smaller), "x", at_most=1.5)
 
 
 async def scale(folder: Path, sizes: tuple[int, ...] = SIZES) -> AsyncIterator[Figure]:
+    figures = {}
+    async for figure in _sizes(folder, sizes):
+        figures[figure.name] = figure.value
+        yield figure
+    for figure in _growth(figures, *sizes[-2:]):
+        yield figure
+
+
+async def _sizes(folder: Path, sizes: tuple[int, ...]) -> AsyncIterator[Figure]:
     """Each size has a new aggregator, with a year of history. The largest is also restarted, and run with TLS."""
     async with rig(folder / "empty") as bench, kube.running(folder / "kubernetes") as cluster:
         await bench.start(cluster)
@@ -121,7 +141,7 @@ async def scale(folder: Path, sizes: tuple[int, ...] = SIZES) -> AsyncIterator[F
                 async for figure in _calls(bench, label, figures[0].value):
                     yield figure
                 if size == sizes[-1]:
-                    async for figure in _restart(bench, cluster, label):
+                    async for figure in _restart(bench, cluster, label, MEMORY):
                         yield figure
         async with rig(folder / "bare") as bench:
             bench.start_bare()
@@ -134,6 +154,9 @@ async def scale(folder: Path, sizes: tuple[int, ...] = SIZES) -> AsyncIterator[F
             await bench.start(cluster, mode="enforce")
             await bench.connect(everyone)
             await bench.quiet(cluster)
-            for part in (_steady(bench, cluster, f"{label}, TLS", False), _restart(bench, cluster, f"{label}, TLS")):
+            for part in (
+                _steady(bench, cluster, f"{label}, TLS", False),
+                _restart(bench, cluster, f"{label}, TLS", None),
+            ):
                 async for figure in part:
                     yield figure

@@ -1,7 +1,9 @@
 """From a fault to its mark on the Node, beside bare PATCHes to the same server in the same minutes."""
 
 import asyncio
+import json
 import os
+import signal
 import statistics
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -14,7 +16,7 @@ from tests.support.builders import XID_79
 from tests.support.machine import Machine
 
 PAUSE = 0.15  # before each sample of either kind, so that both find the servers idle
-FAILING, ROUNDS = 200, 5
+FAILING, ROUNDS = 200, 3
 INTERVALS = {"report": "100ms"}  # only for the way back: a change for the worse does not wait for it
 
 
@@ -78,26 +80,38 @@ async def cordon(folder: Path, count: int = 100, agents: int = 1000) -> AsyncIte
         yield figure
 
 
+async def _storm_round(bench: Rig, cluster: kube.Cluster, struck: list[str]) -> tuple[float, float]:
+    """Gives the seconds of ours, and of the bare calls, which have the machine without the aggregator."""
+    await bench.quiet(cluster)
+    bench.server.send(signal.SIGSTOP)
+    began = time.perf_counter()
+    await asyncio.gather(*map(cluster.patch, struck))
+    bare = time.perf_counter() - began
+    bench.server.send(signal.SIGCONT)
+    await bench.quiet(cluster)
+    marks, began = [cluster.expect(name, _faulty) for name in struck], time.perf_counter()
+    await bench.order("fail", struck)
+    ours = max(await asyncio.gather(*marks)) - began
+    await bench.order("reboot", struck)
+    await asyncio.gather(*(cluster.expect(name, _clean) for name in struck))
+    return ours, bare
+
+
 async def storm(folder: Path, agents: int = 5000) -> AsyncIterator[Figure]:
-    everyone, ours, bare = names(agents), [], []
+    """Until all have their condition. In enforce, as many cordons are written at the same time."""
+    everyone = names(agents)
+    batches = (everyone[start : start + FAILING] for start in range(0, agents, FAILING))
     async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
         await cluster.create(everyone)
-        await bench.start(cluster)
+        await bench.start(cluster, intervals=INTERVALS)
         await bench.connect(everyone)
-        await asyncio.gather(*map(cluster.patch, everyone[-FAILING:]))  # opens the yardstick's connections
-        for start in range(0, ROUNDS * FAILING, FAILING):
-            struck = everyone[start : start + FAILING]
-            await bench.quiet(cluster)
-            began = time.perf_counter()
-            await asyncio.gather(*map(cluster.patch, struck))
-            bare.append(time.perf_counter() - began)
-            await bench.quiet(cluster)
-            marks, began = [cluster.expect(name, _faulty) for name in struck], time.perf_counter()
-            await bench.order("fail", struck)
-            ours.append(max(await asyncio.gather(*marks)) - began)
-            await bench.order("reboot", struck)
-            await asyncio.gather(*(cluster.expect(name, _clean) for name in struck))
-    what = f"{FAILING} of {agents:,} Nodes fail at once"
-    yield Figure(f"{what}, until all are marked", statistics.median(ours), "s")
-    yield Figure(f"{what}, {FAILING} bare concurrent PATCHes", statistics.median(bare), "s")
-    yield Figure(f"{what}, over that", statistics.median(ours) / statistics.median(bare), "x", at_most=1.5)
+        await asyncio.gather(*map(cluster.patch, next(batches)))  # opens the yardstick's connections
+        for mode in ("observe", "enforce"):
+            bench.site.config.write_text(json.dumps(json.loads(bench.site.config.read_text()) | {"mode": mode}))
+            bench.server.send(signal.SIGHUP)
+            rounds = [await _storm_round(bench, cluster, next(batches)) for _ in range(ROUNDS)]
+            ours, bare = map(statistics.median, zip(*rounds, strict=True))
+            what = f"{FAILING} of {agents:,} Nodes fail at once, {mode}"
+            yield Figure(f"{what}: until all are marked", ours, "s")
+            yield Figure(f"{what}: as many bare PATCHes", bare, "s")
+            yield Figure(f"{what}: over that", ours / bare, "x", at_most=1.5)

@@ -26,7 +26,7 @@ ORDINARY = [
     'audit: type=1400 audit(1767225600.{n}:{n}): apparmor="STATUS" operation="profile_load" name="cri" pid={n}',
     "device veth{n:08x} left promiscuous mode",
     "EXT4-fs (nvme1n1): mounted filesystem with ordered data mode. Quota mode: none.",
-    "mlx5_core 0000:18:00.0 ens{n}np0: Link up",
+    "mlx5_core 0000:18:00.0 ens{n}np0: Link up\n SUBSYSTEM=pci\n DEVICE=+pci:0000:18:00.0",
     "python[{n}]: segfault at 0 ip 00007f3a1c2b4d10 sp 00007ffd5e8c9a28 error 4 in libc.so.6[7f3a1c200000+195000]",
     "nvidia-nvswitch0: open (major={n})",
 ]
@@ -105,15 +105,14 @@ async def kernel_log(folder: Path, lines: int = LINES) -> AsyncIterator[Figure]:
         data, before = _records([*ordinary, _xid(0)], 0), cpu_seconds(pid)
         _shown(site, machine.log, data, 0)
         yield Figure("ordinary kernel lines in a CPU-second", lines / (cpu_seconds(pid) - before), "", at_least=300_000)
-        times, sizes = [], []
+        times, size = [], memory_mib(pid)
+        await asyncio.to_thread(Path(f"/proc/{pid}/clear_refs").write_text, "5")  # the peak is counted afresh
         for device in range(1, 11):
             await asyncio.sleep(1)
             data = _records([*[XID_13] * REPEATS, _xid(device)], lines + device * (REPEATS + 1))
             times.append(_shown(site, machine.log, data, device))
-            sizes.append(memory_mib(pid))
+        growth = memory_mib(pid, "VmHWM") - size
         counted = eventually(lambda: site.faults().get("xid:13:0000:4c:00"))
     yield Figure(f"a new fault behind {REPEATS:,} repeats, worst of ten", max(times), "s", at_most=1)
-    yield Figure(
-        "the agent's growth from the first of those storms to the tenth", sizes[-1] - sizes[0], "MiB", at_most=1
-    )
+    yield Figure("the agent's peak in those storms, over its size before them", growth, "MiB", at_most=1)
     yield Figure("repeats that it counted", counted, "", at_least=10 * REPEATS)

@@ -1,17 +1,14 @@
-"""Draws docs/scaling.svg from the last run of the benchmark `scale`."""
+"""Draws the figures of the benchmark `scale`."""
 
-import json
+from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.performance.fleet import SIZES
-from tests.support.processes import REPOSITORY
 
 
-def main() -> None:
-    results = json.loads((REPOSITORY / ".bench/scale.json").read_text())
-
+def draw(results: dict[str, float], file: Path) -> None:
     def series(what: str) -> list[float]:
         return [results[f"{size:,} agents: {what}"] for size in SIZES]
 
@@ -38,8 +35,4 @@ def main() -> None:
         axes.set_xticks(SIZES, [f"{size:,}" for size in SIZES])
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "nodemend"}):
-        figure.savefig(REPOSITORY / "docs/scaling.svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-
-
-if __name__ == "__main__":
-    main()
+        figure.savefig(file, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))

@@ -9,6 +9,7 @@ import sys
 import time
 from typing import Any, NoReturn
 
+from nodemend import __version__
 from nodemend.supervision import Supervision
 
 STOP_SECONDS = 9.0
@@ -26,7 +27,8 @@ class Process(Supervision):
         self.luggage: Any = None
         if descriptor := os.environ.pop(_HANDOVER, ""):
             with open(int(descriptor), "rb") as handover:
-                self.started_over, self.luggage = pickle.load(handover)
+                self.started_over, version, luggage = pickle.load(handover)
+            self.luggage = pickle.loads(luggage) if version == __version__ else None  # we may have been upgraded
         if self._systemd["WATCHDOG_USEC"]:
             self.pace = min(self.pace, int(self._systemd["WATCHDOG_USEC"]) / 3e6)
         self._stop_by: float | None = None
@@ -62,7 +64,7 @@ class Process(Supervision):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         os.dup2(sys.stderr.fileno(), 2)
         handover = os.memfd_create("handover", 0)
-        os.pwrite(handover, pickle.dumps((why, self.luggage)), 0)
+        os.pwrite(handover, pickle.dumps((why, __version__, pickle.dumps(self.luggage))), 0)
         environment = os.environ | {name: value for name, value in self._systemd.items() if value}
         environment[_HANDOVER] = str(handover)
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)

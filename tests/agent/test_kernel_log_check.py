@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import os
 import time
 from pathlib import Path
@@ -189,3 +190,27 @@ async def test_a_pods_own_volume_is_not_the_nodes_fault(start, machine, also_at,
         machine.write("sys/class/block/sdd/dev", "8:48\n")
     machine.print("EXT4-fs (sdd): Remounting filesystem read-only")
     assert [finding.symptom for finding in (await start().run()).findings] == [symptom]
+
+
+@pytest.mark.parametrize("lost", [0, 7])
+async def test_passing_over_ordinary_records_changes_nothing(start, device, lost):
+    """A listener makes the check look at every line."""
+    texts = [f"eth{number}: link up" for number in range(400)]
+    texts[5:250:20] = ["ice 0000:18:00.0: link up\n SUBSYSTEM=pci\n DEVICE=+pci:0000:18:00.0"] * 13
+    texts[100], texts[300] = XID_79, "NVRM: The NVIDIA GPU 0000:5e:00.0 (PCI ID: 10de:2330)"
+    texts[330] = "NVRM: fallen off the bus and is not responding to commands."  # too far from its first line
+    records = [record(number + lost * (number > 250), text, 100 + number) for number, text in enumerate(texts)]
+    results = []
+    for listeners in ([], [lambda text, age: None]):
+        check = start(path=Path(os.devnull))
+        check.line_listeners += listeners
+        for first, last in itertools.pairwise([0, 1, 103, 200, 301, 400]):
+            device += records[first:last]
+            result = await check.run()
+        check.annotate(result.findings)
+        results.append((result.cursor, [(f.id, f.count, list(f.kernel_lines)) for f in result.findings]))
+    assert results[0] == results[1]
+    assert [(key, len(lines)) for key, _, lines in results[0][1]] == [
+        (OFF_THE_BUS, 21),
+        *[("data-loss:overrun", 0)] * bool(lost),
+    ]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from nodemend.policy import Policy
 from nodemend.text import word
+from nodemend_agent.checks.kernel_log.rules import _compiled
 from nodemend_agent.checks.kernel_log.scan import scan
 from tests.support.builders import XID_79
 
@@ -286,3 +288,12 @@ def test_stray_bytes_hide_nothing():
 @given(st.sampled_from([b"", b"3,1,1,-;", b'{"', b"<4>", b"[1.0] ", XID_79[:30].encode()]), st.binary(max_size=200))
 def test_no_line_keeps_the_next_from_being_read(start, junk):
     assert "xid:79:0000:4c:00" in [fault.id for fault in faults(b"\n" + start + junk + b"\n" + XID_79.encode())]
+
+
+def test_no_rule_has_an_alternative_outside_a_group():
+    """Rules that begin alike are tried together, and such an alternative would be lost."""
+    for pattern, rule in _compiled()[1]:
+        bare = re.sub(r"\\.|\[(?:\\.|[^]])*\]", "", pattern.pattern)
+        while (shorter := re.sub(r"\([^()]*\)", "", bare)) != bare:
+            bare = shorter
+        assert "|" not in bare, rule.pattern

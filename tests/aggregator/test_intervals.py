@@ -75,10 +75,7 @@ class Stream:
     def acknowledged(self):
         return sum(message.HasField("acknowledgement") for message in self.received)
 
-    def __aiter__(self):
-        return self
-
-    async def __anext__(self):
+    async def read(self):
         return await self.unread.get()
 
     async def send_initial_metadata(self, metadata):

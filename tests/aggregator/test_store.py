@@ -141,3 +141,9 @@ async def test_the_store_of_each_release_opens_whole(tmp_path, file):
 def test_the_present_schema_has_its_fixture(engine):
     with engine.connect() as db:
         assert version(db) == stores.RELEASED[-1].stem, "run `python -m tests.support.stores`"
+
+
+async def test_recent_history_begins_with_an_old_fault_that_is_still_present(engine):
+    store = Store(engine)
+    await store.save(boots([xid(79)], [xid(64, ending="ENDING_OPERATOR")], [xid(48)], [xid(95)], []))
+    assert await history(store, since=at(4 * 3600)) == [("64", False), ("95", True)]

@@ -1,5 +1,7 @@
 """Separate processes and a real kube-apiserver, under the RBAC that deploy/ ships."""
 
+import asyncio
+import contextlib
 import json
 import signal
 import time
@@ -232,3 +234,62 @@ async def test_a_patch_for_a_node_that_was_replaced_meanwhile_is_refused_by_its_
     finally:
         await api.close()
     assert set(kubernetes.conditions(name)) == {"Ready"}
+
+
+@pytest.mark.parametrize("kind", ["tokenFile", "exec"])
+async def test_a_credential_that_is_refused_is_fetched_again(kubernetes, name, tmp_path, kind):
+    config, file = json.loads(kubernetes.kubeconfig.read_text()), tmp_path / "token"
+    token = config["users"][0]["user"]["token"]
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "cat", "args": [str(file)]}
+    config["users"][0]["user"] = {kind: plugin if kind == "exec" else str(file)}
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+
+    def issue(text):
+        file.write_text(json.dumps({"status": {"token": text}}) if kind == "exec" else text)
+
+    issue("stale")
+    api = Api(tmp_path / "kubeconfig")
+    try:
+        with pytest.raises(KubeError, match="401"):
+            await api.get_node(name)
+        issue(token)
+        assert (await api.get_node(name)).name == name
+    finally:
+        await api.close()
+
+
+async def test_a_list_has_every_page_and_a_watch_goes_on_where_it_was_replaced(kubernetes, name, monkeypatch):
+    monkeypatch.setattr("nodemend_adapters.kubernetes.api.PAGE", 1)
+    monkeypatch.setattr("nodemend_adapters.kubernetes.api.WATCH_SECONDS", 0.3)
+    kubernetes.create_node(other := f"{name}-2")
+    api = Api(kubernetes.kubeconfig)
+    try:
+        nodes, version = await api.nodes().list()
+        assert {name, other} <= {node.name for node in nodes}
+        async with contextlib.aclosing(api.nodes().watch(version)) as changes:
+            first = asyncio.ensure_future(anext(changes))
+            await asyncio.sleep(1)
+            kubernetes.call("DELETE", f"/api/v1/nodes/{other}")
+            node, deleted = await first
+        assert (node.name, deleted) == (other, True)
+    finally:
+        await api.close()
+
+
+@pytest.mark.parametrize("bypass", ["", "127.0.0.1"])
+async def test_a_proxy_is_used_unless_it_is_bypassed_and_its_password_is_not_shown(
+    kubernetes, name, monkeypatch, bypass
+):
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1") as proxy:
+        with monkeypatch.context() as proxied:
+            proxied.setenv("https_proxy", f"me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+            proxied.setenv("no_proxy", bypass)
+            api = Api(kubernetes.kubeconfig)
+        [answer] = await asyncio.gather(api.get_node(name), return_exceptions=True)
+        await api.close()
+    assert (answer.name if bypass else str(answer)) == (name if bypass else "403 Forbidden")

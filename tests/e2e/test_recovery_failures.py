@@ -135,12 +135,18 @@ class Meddling(Api):
     meanwhile = None
     watch_from = None
 
-    async def get_node(self, name):
-        node = await super().get_node(name)
+    async def patch_node(self, name, patch):
+        self._meddle()
+        return await super().patch_node(name, patch)
+
+    async def delete_node(self, node):
+        self._meddle()
+        await super().delete_node(node)
+
+    def _meddle(self):
         if meanwhile := self.meanwhile:
             self.meanwhile = None
             meanwhile()
-        return node
 
     def nodes(self):
         source = super().nodes()
@@ -188,7 +194,8 @@ async def test_a_person_who_cordons_between_our_read_and_our_write_keeps_the_nod
     assert (standing.cordon, standing.marked, worker.cordoned()) == (Cordon.THEIRS, False, True)
 
 
-async def test_a_node_that_takes_the_name_between_our_read_and_our_write_is_not_deleted(worker):
+@pytest.mark.parametrize("verb", ["delete", "cordon"])
+async def test_a_node_that_takes_the_name_between_our_read_and_our_write_is_left_alone(worker, verb):
     def swap():
         worker.cluster.call("DELETE", worker.path)
         worker.cluster.call(
@@ -198,10 +205,12 @@ async def test_a_node_that_takes_the_name_between_our_read_and_our_write_is_not_
     api = Meddling(worker.cluster.kubeconfig)
     async with observing(api) as scheduler:
         old, api.meanwhile = scheduler.standing(worker.name), swap
-        with pytest.raises(KubeError, match="409"):
+        if verb == "delete":
+            with pytest.raises(KubeError, match="409"):
+                await scheduler.remove(old)
             await scheduler.remove(old)
-        await scheduler.remove(old)
         await scheduler.cordon(old, "why")
+        assert api.meanwhile is None
     assert not worker.cordoned()
 
 

@@ -21,7 +21,7 @@ __all__ = ["Api", "Item", "KubeError", "Source"]
 EVENT_NAMESPACE = "default"  # where kubectl looks for a Node's Events
 EVICT = aiohttp.ClientTimeout(connect=10, sock_read=20)  # the server may retry for 10 s before it answers
 WATCH_SECONDS = 300  # a watch has no read time-out, so one whose connection died unnoticed is replaced this often
-PAGE = 500
+PAGE = 200
 _NODES = "api/v1/nodes"
 _OURS = {"fieldManager": FIELD_MANAGER}
 

@@ -51,8 +51,7 @@ class Http:
             source = f"kubernetes.kubeconfig: cannot use {kubeconfig}" if kubeconfig else "kubernetes: not in a pod"
             raise ConfigError(printable(f"{source}: {' '.join(str(error).split())}")) from None
         self._server, self._tls, self._auth = server.geturl().rstrip("/"), settings["verify"], settings["auth"]
-        proxies = {} if urllib.request.proxy_bypass(server.netloc) else urllib.request.getproxies()
-        self._proxy = proxies.get(server.scheme) or proxies.get("all")
+        self._proxy = _proxy(server)
         self._session: aiohttp.ClientSession | None = None
         self._credentials: dict[str, str] | None = None
 
@@ -93,6 +92,8 @@ class Http:
                         raise await _failure(response)
         except KubeError:
             raise
+        except aiohttp.ClientResponseError as error:  # its text has the proxy's URL, with any password
+            raise KubeError(f"{error.status} {error.message}") from None
         except Exception as error:  # a credential plugin, or a proxy that answers in the server's place, can cause any
             raise KubeError(str(error) or type(error).__name__) from None
 
@@ -106,6 +107,15 @@ class Http:
                     with contextlib.suppress(StopAsyncIteration):
                         await flow.asend(httpx2.Response(401))
         return {"Authorization": request.headers["Authorization"]} if self._auth else {}
+
+
+def _proxy(server: urllib.parse.SplitResult) -> str | None:
+    """Looked up once. aiohttp would do it for each request, in a thread."""
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(server.scheme) or proxies.get("all")
+    if not proxy or any(map(urllib.request.proxy_bypass, [server.netloc, server.hostname or ""])):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def _failure(response: aiohttp.ClientResponse) -> KubeError:

@@ -34,7 +34,7 @@ class Mirror(Generic[Item]):
         self.choosy_listeners: list[tuple[Callable[[str | None], None], Callable[[Item], object]]] = []
 
     def writing(self, name: str) -> asyncio.Lock:
-        """Held from reading an item until the answer to its write is in, so that our own writes do not conflict."""
+        """Held during a write until its answer is in the mirror, for those whose own write names a version."""
         return self._locks.setdefault(name, asyncio.Lock())
 
     def refresh(self, item: Item) -> None:

@@ -1,6 +1,7 @@
 """Kubernetes as the planner's scheduler."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -108,10 +109,10 @@ class KubernetesScheduler:
         return present if present.uid == node.id else None
 
     async def _patch(self, node: Standing, make: Callable[[KubeNode], dict[str, Any] | None]) -> None:
-        async with self._mirror.writing(node.name):
-            await self._patch_alone(node, make)
-
-    async def _patch_alone(self, node: Standing, make: Callable[[KubeNode], dict[str, Any] | None]) -> None:
+        # Our own write of its conditions would cause a conflict. But a person may step in during a longer wait.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1), self._mirror.writing(node.name):
+                pass
         for attempt in range(1, CONFLICTS + 1):
             # A patch names the version that it is for, so the server refuses one made from a stale copy.
             present = self._mirror.items.get(node.name)

@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -17,12 +18,12 @@ from nodemend.ipmi import environment_without_password
 from nodemend.recovery_config import PLACEHOLDER, Commands
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART, Remedy
+from nodemend_adapters.machines.supervisor import LAUNCH_SECONDS, OVERTAKEN
 
 if TYPE_CHECKING:
     from nodemend_adapters.machines.receipts import Receipts
 
 POLL_SECONDS = 0.05
-LAUNCH_SECONDS = 10.0  # from our decision until the command runs, at most
 # A node can choose its provider id, so it must not pass for an option, or for a shell's syntax.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w.:/@=+-]*", re.ASCII)
 
@@ -76,10 +77,13 @@ class CommandMachines:
         try:
             self._receipts.mkdir(exist_ok=True)
             with (self._receipts / target.node).open("a+") as file:
+                began = time.monotonic()
                 while not _lock(file):  # noqa: ASYNC110 (another process holds it)
                     await asyncio.sleep(POLL_SECONDS)
                 receipt = _read(file)
                 if receipt.get("key") != target.key:
+                    if verb == "stop" and time.monotonic() - began > 1:
+                        raise AdapterError(OVERTAKEN)
                     shared = self._shared
                     receipt = await shared.claim(target.node, target.key, verb, self._longest) if shared else {}
                 if not receipt:

@@ -11,6 +11,8 @@ from typing import Any
 
 import psycopg
 
+from nodemend_adapters.machines.supervisor import LAUNCH_SECONDS, OVERTAKEN
+
 POLL_SECONDS = 0.5
 FINISH_SECONDS = 600.0  # for which a supervisor tries to leave its receipt
 LOST = "the host that ran the command left no receipt, so its outcome is unknown"
@@ -33,28 +35,32 @@ class Receipts:
         """Waits for the node's running command. Gives this one's outcome, or nothing if it is ours for `seconds`."""
         waited = asked = False
         while True:
-            with contextlib.suppress(psycopg.Error):
+            try:
                 row = await asyncio.to_thread(self._execute, _READ, node)
                 last, due, overdue, error, answer = row or ("", 0, True, "", "")
-                if error is None and not overdue:
-                    if asked and last == key:  # our own claim, whose answer was lost
-                        return {}
-                    waited = True
-                elif last == key and (error == "" or waited or verb == "replace"):
-                    return {"error": LOST if error is None else error, "answer": answer or ""}
-                elif waited and verb == "stop":  # the planner has to look again, after what may have been minutes
-                    return {"error": "an earlier command for this machine was still running"}
-                else:
-                    asked = True
-                    if await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due):
-                        return {}
-                    asked = False
-            await asyncio.sleep(POLL_SECONDS)
+                ours = asked and last == key and error is None  # but its answer was lost or late, so it is made anew
+                if not ours:
+                    if error is None and not overdue:
+                        waited = True
+                        await asyncio.sleep(POLL_SECONDS)
+                        continue
+                    if last == key and (error == "" or waited or verb == "replace"):
+                        return {"error": LOST if error is None else error, "answer": answer or ""}
+                    if waited and verb == "stop":
+                        return {"error": OVERTAKEN}
+                asked, began = True, time.monotonic()
+                asked = bool(await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due))
+                if asked and time.monotonic() - began < LAUNCH_SECONDS / 2:
+                    return {}
+            except psycopg.OperationalError:
+                await asyncio.sleep(POLL_SECONDS)
+            except psycopg.Error as failure:
+                return {"error": f"cannot use the receipts in the database: {failure}"}
 
     def finish(self, node: str, key: str, error: str, answer: str) -> None:
         deadline = time.monotonic() + FINISH_SECONDS
         while time.monotonic() < deadline:
-            with contextlib.suppress(psycopg.Error):
+            with contextlib.suppress(psycopg.OperationalError):
                 self._execute(_FINISH, error.replace("\0", ""), answer.replace("\0", ""), node, key)
                 return
             time.sleep(POLL_SECONDS)

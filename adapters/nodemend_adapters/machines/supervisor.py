@@ -14,6 +14,9 @@ import tempfile
 from typing import IO
 
 TAIL_BYTES = 4096
+LAUNCH_SECONDS = 10.0  # from our claim on a command until it runs, at most
+# For a stop that had to wait, perhaps for minutes: the planner has to look again.
+OVERTAKEN = "an earlier command for this machine was still running"
 
 
 def run(command: list[str], patience: float) -> tuple[str, str]:

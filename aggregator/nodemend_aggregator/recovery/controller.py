@@ -140,12 +140,12 @@ class Controller:
         record = self._fleet.records.get(name)
         if record is None or not self._fleet.presence[name].restored:
             return False
-        ordered = record.HasField("hold") or record.HasField("repair")
-        return not (ordered or serious(record.faults) or record.HasField("plan") or record.recovery.phase)
+        return not (_in_hand(record) or serious(record.faults) or record.HasField("plan"))
 
     async def _work(self, name: str) -> None:
         wake = math.inf
-        if len(self._again) > BURST and self._settings.config.mode != "enforce":
+        observing = self._settings.config.mode != "enforce" and not _in_hand(self._fleet.records.get(name, Node()))
+        if observing and len(self._again) > BURST:
             await asyncio.sleep(1)  # an onlooker's plans can wait until the Nodes are marked
         while self._again[name] and name in self._fleet.records and not self._fleet.records[name].simulated:
             self._again[name] = False
@@ -236,6 +236,10 @@ class Controller:
         config = self._settings.config
         limits = self.census.limits(record, config.recovery, enforce=config.mode == "enforce", pause=self.pause)
         return dataclasses.replace(limits, scope=self._settings.scope)
+
+
+def _in_hand(record: Node) -> bool:
+    return record.HasField("hold") or record.HasField("repair") or bool(record.recovery.phase)
 
 
 def _same_host(one: str, other: str) -> bool:

@@ -109,7 +109,9 @@ class Store:
         await self._change(write)
 
     async def history(self, request: ListHistoryRequest, *, after: int, limit: int) -> list[tuple[int, Fault]]:
-        query = sa.select(history.c.position, history.c.fault).where(history.c.position > after)
+        query = sa.select(history.c.position, history.c.fault)
+        if after:
+            query = query.where(history.c.position > after)
         if request.node:
             query = query.where(history.c.node == request.node)
         if request.kinds:

@@ -155,9 +155,10 @@ class KernelLog(Recording):
         if self.line_listeners or self._replaying or self._excerpts.is_growing or self._cursor.sequence is None:
             return 0
         count = self._matcher.count_ordinary(texts) - AROUND
-        if count <= 0 or lines.parse(texts[count - 1]).sequence != self._cursor.sequence + count:  # some were lost
+        records = [text for text in texts[: max(0, count)] if text[0] != " "]
+        if not records or lines.parse(records[-1]).sequence != self._cursor.sequence + len(records):  # some were lost
             return 0
-        self._cursor.sequence += count
+        self._cursor.sequence += len(records)
         self._matcher.skip(count)
         return count
 

@@ -11,7 +11,9 @@ MAX_LINE_BYTES = 1 << 14  # twice the largest kernel record
 
 _RECORD = re.compile(r"(\d{1,5}),(\d{1,20}),(\d{1,20}),[^;\s]*;")
 # The kernel's own, in printable ASCII with no escape. It gives the sequence number, the time and the text.
-PLAIN_RECORD = re.compile(r"[0-7],([0-9]{1,20}),([0-9]{1,20}),[-+c];([ -\[\]-~]{1,1024})(?<! )")
+_PLAIN_RECORD = re.compile(r"[0-7],([0-9]{1,20}),([0-9]{1,20}),[!-:<-~]*;([ -\[\]-~]{1,1024})(?<! )")
+# That, or one of the lines such as " SUBSYSTEM=pci" that follow a device's record. It gives the text.
+PLAIN_LINE = re.compile(r"(?:[0-7],[0-9]{1,20},[0-9]{1,20},[!-:<-~]*;| (?=[A-Z_]+=\S*$))([ -\[\]-~]{1,1024})(?<! )")
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PRIORITY = re.compile(r"<(\d{1,3})>(?:1 \S+ \S+ kernel \S+ \S+ (?:- |\[.*?\] ))?")  # dmesg -r, RFC 3164 and 5424
@@ -48,7 +50,7 @@ class _JournalEntry(msgspec.Struct, rename={"message": "MESSAGE", "transport": "
 
 def parse(line: str) -> Line:
     """Rules match from the start of the text, so a prefix that is not the kernel's keeps a line from matching."""
-    if line[1:2] == "," and (plain := PLAIN_RECORD.fullmatch(line)):  # nearly every line that an agent reads
+    if line[1:2] == "," and (plain := _PLAIN_RECORD.fullmatch(line)):  # nearly every line that an agent reads
         sequence, microseconds, text = plain.groups()
         return _line((text, int(microseconds) / 1e6, int(sequence), False))
     if "\x1b" in line:

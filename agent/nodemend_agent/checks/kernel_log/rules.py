@@ -13,7 +13,7 @@ import msgspec
 
 from nodemend import yamlfile
 from nodemend.values import Kind
-from nodemend_agent.checks.kernel_log.lines import PLAIN_RECORD, Line
+from nodemend_agent.checks.kernel_log.lines import PLAIN_LINE, Line
 from nodemend_agent.checks.ledger import Sighting
 
 WINDOW = 12  # lines; other processors may print in the middle of a report
@@ -81,9 +81,9 @@ class Matcher:
         self._windows: dict[str, tuple[int, dict[str, str]]] = {}
 
     def count_ordinary(self, records: Sequence[str]) -> int:
-        """How many at the start are plain records that no rule matches. No Python runs for any of them."""
-        found: Iterable[Any] = itertools.takewhile(bool, map(PLAIN_RECORD.fullmatch, records))
-        texts = map(operator.itemgetter(3), found)
+        """How many at the start are plain lines that no rule matches. No Python runs for any of them."""
+        found: Iterable[Any] = itertools.takewhile(bool, map(PLAIN_LINE.fullmatch, records))
+        texts = map(operator.itemgetter(1), found)
         return len(list(itertools.takewhile(operator.not_, map(self._any_rule, texts))))
 
     def skip(self, count: int) -> None:

@@ -2,7 +2,7 @@
 #
 # pattern       Matched at the start of the message, so that a process name or a quotation cannot set it off.
 #               <name> stands for the fragment of that name. The groups `code`, `device`, `pid`,
-#               `process` and `instance` go into the finding.
+#               `process` and `instance` go into the finding. A `|` has to be inside a group.
 # kind          Left out for lines that mean nothing by themselves.
 # name, after   A rule with `after` matches only within a few lines of the rule with that name, and inherits its groups.
 # forget        With `name`: the rule closes that window instead of opening it.

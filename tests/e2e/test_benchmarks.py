@@ -1,0 +1,19 @@
+"""The benchmarks still run, at a small size. No speed is asserted."""
+
+from benchmarks.performance import latency, node, soak
+
+
+async def figures(benchmark):
+    return {figure.name: figure.value async for figure in benchmark}
+
+
+async def test_a_crowd_and_a_real_agent_reach_the_cordon(tmp_path):
+    assert all(value > 0 for value in (await figures(latency.cordon(tmp_path, count=2, agents=20))).values())
+
+
+async def test_a_soak_over_tls_repairs_nodes(tmp_path):
+    assert (await figures(soak.soak(tmp_path, seconds=15, agents=100)))["soak: cordons"] > 0
+
+
+async def test_no_repeat_in_a_storm_goes_uncounted(tmp_path):
+    assert (await figures(node.kernel_log(tmp_path, lines=1000)))["repeats that it counted"] == 10 * node.REPEATS
