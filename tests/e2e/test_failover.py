@@ -224,7 +224,8 @@ def test_a_claim_whose_answer_is_lost_is_still_ours(pair):
     with database.postgresql(pair.url) as engine, engine.begin() as db:
         database.upgrade(db)
     wire = pair.members[0].wire
-    wire.cut_after = lambda data: b"INSERT INTO receipts" in data
+    once = iter([True])
+    wire.cut_after = lambda data: b"INSERT INTO receipts" in data and next(once, False)
     receipts = Receipts(pair.url.replace(f":{pair.postgres.port}/", f":{wire.port}/"))
     assert asyncio.run(asyncio.wait_for(receipts.claim("n1", "key", "start", 600), 60)) == {}
 

@@ -108,7 +108,7 @@ class Simulator:
 
     def _prompt(self):
         reply = b""
-        while not reply.endswith(b"> "):
+        while b"> " not in reply:  # its log may follow the prompt
             reply += self._console.recv(4096) or b"** closed > "
         assert b"**" not in reply, reply
 
