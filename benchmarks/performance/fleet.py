@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import signal
 import sqlite3
 import statistics
@@ -21,6 +22,7 @@ from tests.support.builders import xid
 SIZES = (100, 1000, 10_000)
 WINDOW = 30.0  # seconds: three heartbeats and one set of readings from each node
 MEMORY = 700  # MiB, for the largest
+RESTART_PATIENCE = 150.0
 FAULTS_A_YEAR = 50  # of one node, most of them notices
 
 
@@ -58,10 +60,14 @@ async def _restart(bench: Rig, cluster: kube.Cluster, label: str, most: int | No
     began = time.monotonic()
     bench.server.start()
     await asyncio.sleep(1)
-    await bench.all_acknowledged()
-    yield Figure(f"{label}: all reconnected after kill -9", time.monotonic() - began, "s", at_most=30)
-    await asyncio.sleep(began + 45 - time.monotonic())  # past the time-out for silence
-    await bench.quiet(cluster)
+    took = math.inf
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(RESTART_PATIENCE):
+            await bench.all_acknowledged()
+            took = time.monotonic() - began
+            await asyncio.sleep(45 - took)  # past the time-out for silence
+            await bench.quiet(cluster)
+    yield Figure(f"{label}: all reconnected after kill -9", took, "s", at_most=30)
     yield Figure(f"{label}: called silent meanwhile", bench.server.output[told:].count("is silent"), "", at_most=0)
     yield Figure(f"{label}: Kubernetes writes meanwhile", cluster.server.writes() - writes, "", at_most=0)
     yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB", at_most=most)
