@@ -28,6 +28,8 @@ from tests.support.bmc import Sel, alarm, page, sel_record
 from tests.support.machine import Machine
 from tests.support.monitors import custom
 
+pytestmark = pytest.mark.slow
+
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 # No letters or digits: with those, damage can spell a real fault.
 JUNK = st.text(" \t\r\n\0,:<>[]{}\"'/\\-.=é\ufffd²", min_size=1, max_size=4)
