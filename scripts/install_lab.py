@@ -1,6 +1,7 @@
 """Installs the real servers that the end-to-end tests need from conda-forge, into the folder given."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -15,3 +16,4 @@ async def main(folder: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(sys.argv[1]))
+    os._exit(0)  # rattler leaves threads running, and the interpreter has been seen to crash beside them
