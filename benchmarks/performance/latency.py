@@ -16,7 +16,7 @@ from tests.support.builders import XID_79
 from tests.support.machine import Machine
 
 PAUSE = 0.15  # before each sample of either kind, so that both find the servers idle
-FAILING, ROUNDS = 200, 3
+FAILING, ROUNDS = 200, 5
 INTERVALS = {"report": "100ms"}  # only for the way back: a change for the worse does not wait for it
 
 
@@ -26,6 +26,10 @@ def _clean(node: kube.Node) -> bool:
 
 def _faulty(node: kube.Node) -> bool:
     return node.says("GPUError") == "True"
+
+
+def _cordoned(node: kube.Node) -> bool:
+    return node.spec.unschedulable
 
 
 async def _samples(
@@ -75,30 +79,30 @@ async def cordon(folder: Path, count: int = 100, agents: int = 1000) -> AsyncIte
         await bench.start(cluster, intervals=INTERVALS, mode="enforce")
         await bench.connect(names(agents))
         await bench.quiet(cluster)
-        samples = await _samples(bench, cluster, count, lambda node: node.spec.unschedulable)
+        samples = await _samples(bench, cluster, count, _cordoned)
     for figure in _compare(f"kernel line to cordon, {agents:,} agents", *samples, {50: 4, 99: None}):
         yield figure
 
 
-async def _storm_round(bench: Rig, cluster: kube.Cluster, struck: list[str]) -> tuple[float, float]:
-    """Gives the seconds of ours, and of the bare calls, which have the machine without the aggregator."""
+async def _storm_round(bench: Rig, cluster: kube.Cluster, struck: list[str], enforcing: bool) -> tuple[float, ...]:
+    """Gives the seconds of the bare calls, which have the machine without the aggregator, and of each of our marks."""
     await bench.quiet(cluster)
     bench.server.send(signal.SIGSTOP)
     began = time.perf_counter()
     await asyncio.gather(*map(cluster.patch, struck))
-    bare = time.perf_counter() - began
+    times = [time.perf_counter() - began]
     bench.server.send(signal.SIGCONT)
     await bench.quiet(cluster)
-    marks, began = [cluster.expect(name, _faulty) for name in struck], time.perf_counter()
+    began = time.perf_counter()
     await bench.order("fail", struck)
-    ours = max(await asyncio.gather(*marks)) - began
+    for marked in (_faulty, _cordoned)[: 1 + enforcing]:
+        times.append(max(await asyncio.gather(*(cluster.expect(name, marked) for name in struck))) - began)
     await bench.order("reboot", struck)
     await asyncio.gather(*(cluster.expect(name, _clean) for name in struck))
-    return ours, bare
+    return tuple(times)
 
 
 async def storm(folder: Path, agents: int = 5000) -> AsyncIterator[Figure]:
-    """Until all have their condition. In enforce, as many cordons are written at the same time."""
     everyone = names(agents)
     batches = (everyone[start : start + FAILING] for start in range(0, agents, FAILING))
     async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
@@ -109,9 +113,11 @@ async def storm(folder: Path, agents: int = 5000) -> AsyncIterator[Figure]:
         for mode in ("observe", "enforce"):
             bench.site.config.write_text(json.dumps(json.loads(bench.site.config.read_text()) | {"mode": mode}))
             bench.server.send(signal.SIGHUP)
-            rounds = [await _storm_round(bench, cluster, next(batches)) for _ in range(ROUNDS)]
-            ours, bare = map(statistics.median, zip(*rounds, strict=True))
+            rounds = [await _storm_round(bench, cluster, next(batches), mode == "enforce") for _ in range(ROUNDS)]
+            bare, ours, *cordons = map(statistics.median, zip(*rounds, strict=True))
             what = f"{FAILING} of {agents:,} Nodes fail at once, {mode}"
-            yield Figure(f"{what}: until all are marked", ours, "s")
+            yield Figure(f"{what}: until all have their condition", ours, "s")
             yield Figure(f"{what}: as many bare PATCHes", bare, "s")
             yield Figure(f"{what}: over that", ours / bare, "x", at_most=1.5)
+            for took in cordons:
+                yield Figure(f"{what}: until all are cordoned too", took, "s")

@@ -39,6 +39,17 @@ def test_the_budget_is_a_standing_total_that_survives_a_crash_and_serves_critica
     assert [name for verb, name in world.deeds if verb == "cordon"] == ["n0", "n1", "n3", "n2"]
 
 
+def test_in_a_burst_the_later_plans_wait_a_second_and_a_lone_fault_does_not(make_world):
+    world = make_world(30, max_unavailable=Share("100%"))
+    busy_and_broken(world, list(world.hosts)[1:])
+    world.run(0.5)
+    assert len(world.marked()) == 20
+    world.run(2)
+    assert len(world.marked()) == 29
+    busy_and_broken(world, ["n0"], gap=0.5)
+    assert len(world.marked()) == 30
+
+
 def test_each_failure_domain_has_its_own_budget(make_world):
     world = make_world(8, zones=2, max_unavailable=Share("4"), max_unavailable_per_domain=Share("1"))
     busy_and_broken(world, ["n0", "n2", "n1"], gap=1)

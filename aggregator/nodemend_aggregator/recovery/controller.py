@@ -1,6 +1,7 @@
 """The shell around the planner: plans the nodes that changed or are due, stores each decision, and then acts on it."""
 
 import asyncio
+import collections
 import contextlib
 import dataclasses
 import logging
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 SWEEP_SECONDS = 300.0  # every node is planned this often, whatever was missed and however the wall clock has jumped
 SWEEP_NODES = 100  # at a time
 PLANS = 100  # in the fleet's queue at a time, so that a report does not wait for the whole fleet to be planned
-BURST = 20  # nodes that are being planned at once
+BURST, BURST_SECONDS = 20, 1.0  # more nodes than that, within that time
 RETRY_SECONDS = 1.0  # while the store fails
 
 
@@ -63,6 +64,7 @@ class Controller:
         self._news = asyncio.Event()
         self._has_read = asyncio.Event()
         self._again: dict[str, bool] = {}  # for each node that has a worker, whether it changed meanwhile
+        self._lately: collections.deque[float] = collections.deque(maxlen=BURST + 1)  # when new work began
         self._results: dict[str, Mapping[Action, Result]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
@@ -144,9 +146,8 @@ class Controller:
 
     async def _work(self, name: str) -> None:
         wake = math.inf
-        observing = self._settings.config.mode != "enforce" and not _in_hand(self._fleet.records.get(name, Node()))
-        if observing and len(self._again) > BURST:
-            await asyncio.sleep(1)  # an onlooker's plans can wait until the Nodes are marked
+        if (record := self._fleet.records.get(name)) and serious(record.faults) and not _in_hand(record):
+            await self._let_a_burst_pass()
         while self._again[name] and name in self._fleet.records and not self._fleet.records[name].simulated:
             self._again[name] = False
             rules = self.pause, self._settings.config
@@ -176,6 +177,13 @@ class Controller:
         if name in self._fleet.records and wake < self._clock() + SWEEP_SECONDS:
             delay = max(0, wake - self._clock()) + 0.002  # timers are rounded to the millisecond
             self._timers[name] = asyncio.get_running_loop().call_later(delay, self.changed, name)
+
+    async def _let_a_burst_pass(self) -> None:
+        """When many nodes fail at once, their conditions go first, and the census sees all before any is drained."""
+        now = asyncio.get_running_loop().time()
+        self._lately.append(now)
+        if len(self._lately) > BURST and now - self._lately[0] < BURST_SECONDS:
+            await asyncio.sleep(BURST_SECONDS)
 
     async def _decide(self, name: str) -> tuple[Decision, Observation]:
         """Plans inside the fleet's queue, so that no report and no order can come between the reading and the write."""
