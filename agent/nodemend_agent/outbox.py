@@ -23,6 +23,7 @@ class Outbox:
         self._heartbeat = welcome.heartbeat.ToMilliseconds() / 1000
         self._gap = welcome.report.ToMilliseconds() / 1000
         self._refresh = welcome.refresh.ToMilliseconds() / 1000 * self._refresh_share
+        self.reconnect_spread = welcome.reconnect_spread.ToMilliseconds() / 1000
         self.heartbeat_due = -math.inf
         if list(welcome.disabled_checks) != self._disabled:
             self._disabled = list(welcome.disabled_checks)

@@ -12,12 +12,13 @@ from nodemend.connection import describe
 from nodemend.errors import NodemendError
 from nodemend.text import printable
 from nodemend.tls import Bundle
-from nodemend.transport import CLIENT_OPTIONS, FAILOVER_OPTIONS, RECONNECT_SECONDS
+from nodemend.transport import CLIENT_OPTIONS, FAILOVER_OPTIONS
 from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1.agent_pb2_grpc import AgentServiceStub
 from nodemend.v1.fault_pb2 import Reading
 from nodemend.values import Address
 from nodemend_agent import capacity
+from nodemend_agent.backoff import Backoff
 from nodemend_agent.keys import Keys
 from nodemend_agent.outbox import Outbox
 from nodemend_agent.reboot import Reboot
@@ -26,17 +27,8 @@ from nodemend_agent.runner import Runner
 log = logging.getLogger(__name__)
 WELCOME_SECONDS = 30.0
 FIRST_RESULTS_SECONDS = 2.0
-STEADY_SECONDS = 10.0  # a stream that lasted this long starts the backoff afresh
 
 Call = grpc.aio.StreamStreamCall[pb.ConnectRequest, pb.ConnectResponse]
-
-
-def backoff() -> Iterator[float]:
-    """Seconds to wait before each attempt."""
-    ceiling = 0.25
-    while True:
-        yield random.uniform(ceiling / 4, ceiling)
-        ceiling = min(2 * ceiling, RECONNECT_SECONDS)
 
 
 async def stay_connected(
@@ -58,20 +50,22 @@ class _Dialler:
         self._streams: set[_Stream] = set()
         self._idle = asyncio.Event()
         self._idle.set()
+        self._spread = 0.0
 
     async def keep_trying(self, address: Address) -> None:
         loop = asyncio.get_running_loop()
-        delays, complaint = backoff(), ""
+        backoff, complaint = Backoff(), ""
         while True:
+            while not self._idle.is_set():
+                await self._idle.wait()
+                backoff = Backoff()
+                await asyncio.sleep(random.uniform(0, self._spread))  # the whole fleet may have lost its leader
             started = loop.time()
-            await self._idle.wait()
             welcomed, problem = await self._try(address)
             if problem and (welcomed or problem != complaint) and self._idle.is_set():
                 log.warning("%s; retrying", printable(problem))
             complaint = problem
-            if loop.time() - started > STEADY_SECONDS:
-                delays = backoff()
-            await asyncio.sleep(next(delays))
+            await asyncio.sleep(backoff.after(loop.time() - started, welcomed=welcomed, spread=self._spread))
 
     async def _try(self, address: Address) -> tuple[bool, str]:
         """Gives whether it was welcomed, and how it ended."""
@@ -106,6 +100,7 @@ class _Dialler:
             yield
         finally:
             self._streams.remove(stream)
+            self._spread = stream.outbox.reconnect_spread
             if not self._streams:
                 self._idle.set()
 
@@ -138,7 +133,7 @@ class _Stream:
         self._keys = keys
         self._reboot = reboot
         self._runner = runner
-        self._outbox = Outbox(welcome)
+        self.outbox = Outbox(welcome)
         self._results: list[pb.CommandResult] = []
         self._obeying: set[asyncio.Task[None]] = set()
         self._readings: list[Reading] | None = None
@@ -165,9 +160,9 @@ class _Stream:
             match message.WhichOneof("body"):
                 case "welcome":
                     self._runner.configure(message.welcome)
-                    self._outbox.configure(message.welcome)
+                    self.outbox.configure(message.welcome)
                 case "acknowledgement":
-                    self._outbox.acknowledge(message.acknowledgement.sequence)
+                    self.outbox.acknowledge(message.acknowledgement.sequence)
                 case "command":
                     task = tasks.create_task(self._answer(message.command, news))
                     self._obeying.add(task)
@@ -187,12 +182,12 @@ class _Stream:
         match command.WhichOneof("action"):
             case "run_checks" if command.run_checks.wait:
                 await self._runner.run_afresh(command.run_checks.checks)
-                self._outbox.hurry()
+                self.outbox.hurry()
             case "run_checks":
                 self._runner.run_now(command.run_checks.checks)
             case "clear":
                 self._runner.clear(command.clear.findings)
-                self._outbox.doubt()
+                self.outbox.doubt()
             case "reboot":
                 await self._reboot.end(command.reboot.boot_id)
             case "renew" if self._keys:
@@ -206,20 +201,20 @@ class _Stream:
             news.clear()
             now = loop.time()
             checks, findings = self._runner.statuses(), self._runner.findings()
-            report_due = self._outbox.report_due(checks, findings)
+            report_due = self.outbox.report_due(checks, findings)
             if now >= report_due:
-                report = self._outbox.report(checks, findings, now)
+                report = self.outbox.report(checks, findings, now)
                 report.report_time.GetCurrentTime()
                 await _write(self._call, pb.ConnectRequest(report=report))
-            elif now >= self._outbox.heartbeat_due:
-                self._outbox.heartbeat_sent(now)
+            elif now >= self.outbox.heartbeat_due:
+                self.outbox.heartbeat_sent(now)
                 await _write(self._call, pb.ConnectRequest(heartbeat=self._heartbeat(now)))
-            elif self._results and not self._outbox.hurried:
+            elif self._results and not self.outbox.hurried:
                 await _write(self._call, pb.ConnectRequest(command_result=self._results.pop(0)))
             else:
                 with contextlib.suppress(TimeoutError):
                     # uvloop rounds timers to the nearest millisecond, and waking early would spin.
-                    async with asyncio.timeout_at(min(report_due, self._outbox.heartbeat_due) + 0.001):
+                    async with asyncio.timeout_at(min(report_due, self.outbox.heartbeat_due) + 0.001):
                         await news.wait()
 
     def _heartbeat(self, now: float) -> pb.Heartbeat:

@@ -99,8 +99,8 @@ class Intake(AgentServiceServicer):
             holder.knocks[hello.instance_id] = holder.heard
             holder.send(self._settings.welcome)  # an agent answers that with a heartbeat
         elif holder.heard > holder.knocks[hello.instance_id]:
-            now = asyncio.get_running_loop().time()
-            self._fleet.presence[name].contested_until = now + contest_seconds(self._settings.intervals)
+            lasts = contest_seconds(self._settings.intervals, self._settings.reconnect)
+            self._fleet.presence[name].contested_until = asyncio.get_running_loop().time() + lasts
             rival = Rival(address=newcomer.caller.peer, boot_id=hello.boot_id, machine=hello.machine)
             rival.start_time.GetCurrentTime()
             self._fleet.edit_later(name, functools.partial(records.contest, rival=rival))

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 
 from nodemend.config import Intervals
-from nodemend.transport import RECONNECT_SECONDS
 from nodemend.v1.agent_pb2 import Heartbeat
 from nodemend.v1.cluster_pb2 import MANDATE_UNSPECIFIED, Mandate
 from nodemend.v1.fault_pb2 import CheckStatus
@@ -41,9 +40,9 @@ class Presence:
         return max(0.0, self._paid_until - now)
 
 
-def contest_seconds(intervals: Intervals) -> float:
+def contest_seconds(intervals: Intervals, reconnect: float) -> float:
     """For how long a refused agent has to stay away before its claim to the name counts as given up."""
-    return 3 * max(intervals.silence, RECONNECT_SECONDS)
+    return 3 * max(intervals.silence, reconnect)
 
 
 def stale_checks(heartbeat: Heartbeat, checks: Iterable[CheckStatus]) -> frozenset[str]:

@@ -3,46 +3,50 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from datetime import UTC, datetime
 
 from nodemend.transport import PING_SECONDS, RECONNECT_SECONDS
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
-from nodemend_aggregator.presence import contest_seconds
+from nodemend_aggregator.link import Link
+from nodemend_aggregator.presence import Presence, contest_seconds
 from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
-CROWD = 20  # agents a second; while so many are coming back after a start, none that is still away counts as silent
+CROWD = 20  # new streams between two sweeps
 
 
-async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Container[str]) -> None:
+async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Mapping[str, Link]) -> None:
     loop = asyncio.get_running_loop()
+    settings.make_room_for(len(fleet.records))
     # Agents may be at the top of their backoff when we come back, or have yet to notice that a leader is frozen.
-    needed = 1.5 * RECONNECT_SECONDS + (PING_SECONDS if settings.config.database else 0)
-    _give_time(fleet, loop.time() + max(settings.intervals.silence, needed))
+    needed = 1.5 * settings.reconnect + (PING_SECONDS if settings.config.database else 0)
+    _give_time(fleet.presence.values(), loop.time() + max(settings.intervals.silence, needed))
     for presence in fleet.presence.values():
-        presence.contested_until = loop.time() + contest_seconds(settings.intervals)
-    awaited = len(fleet.presence)
+        presence.contested_until = loop.time() + contest_seconds(settings.intervals, settings.reconnect)
+    awaited = list(fleet.presence.values())
     while True:
         pause = min(1.0, settings.intervals.heartbeat / 2)
-        expected = loop.time() + pause
+        expected, streams = loop.time() + pause, len(linked)
         await asyncio.sleep(pause)
         if loop.time() - expected > settings.intervals.heartbeat:
             # We were frozen, and the heartbeats are waiting in the sockets. The agents were not silent.
-            _give_time(fleet, loop.time() + settings.intervals.silence)
-        if awaited:
-            restored = [presence for presence in fleet.presence.values() if presence.restored]
-            if awaited - len(restored) >= CROWD * pause:  # the rest may be queueing for us
-                for presence in restored:
-                    presence.silent_at = max(presence.silent_at, loop.time() + needed)
-            awaited = len(restored)
+            _give_time(fleet.presence.values(), loop.time() + settings.intervals.silence)
+        if len(linked) - streams >= CROWD:  # other agents, and heartbeats, may be queueing behind them
+            _give_time(fleet.presence.values(), loop.time() + 1.5 * RECONNECT_SECONDS)
+        before, awaited = len(awaited), [presence for presence in awaited if presence.restored]
+        if len(awaited) < before and settings.reconnect > RECONNECT_SECONDS:  # they are still taking their turns
+            _give_time(awaited, loop.time() + needed)
+        if settings.make_room_for(len(fleet.records)):
+            for link in list(linked.values()):
+                link.send(settings.welcome)
         _sweep(fleet, linked, loop.time())
         fleet.probe_store()
 
 
-def _give_time(fleet: Fleet, until: float) -> None:
-    for presence in fleet.presence.values():
+def _give_time(presences: Iterable[Presence], until: float) -> None:
+    for presence in presences:
         presence.silent_at = max(presence.silent_at, until)
 
 

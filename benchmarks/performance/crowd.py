@@ -24,11 +24,12 @@ from nodemend.kinds import FAMILIES, MEMBERS
 from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1 import fault_pb2
 from nodemend.values import Address
-from nodemend_agent import stream
+from nodemend_agent.backoff import Backoff
 from nodemend_agent.outbox import Outbox
 from nodemend_cli.process import allow_many_connections
 from tests.support.builders import xid
 
+CONNECT_SECONDS = 20  # gRPC's patience with a handshake
 HOST_SECONDS = 30  # between two runs of the check that has new readings each time
 CHECKS = [
     fault_pb2.CheckStatus(name=name, state=fault_pb2.CHECK_STATE_OK, period={"seconds": 30})
@@ -67,26 +68,26 @@ class Agent(asyncio.Protocol):
         self.hello = pb.Hello(node=name, boot_id=str(uuid.uuid4()), machine=machine, instance_id=uuid.uuid4().hex)
         self.findings = [xid(13, seen=datetime.now(UTC))] if name.endswith("0") else []  # a tenth have a notice
         self.acknowledged = False
+        self._spread = 0.0
         self._outbox: Outbox | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._transport: asyncio.Transport | None = None
 
     async def run(self, delay: float) -> None:
         await asyncio.sleep(delay)
-        delays = stream.backoff()
+        backoff = Backoff()
         while True:
-            began, self._ended = self._loop.time(), self._loop.create_future()
+            began, self._ended, self._welcomed = self._loop.time(), self._loop.create_future(), False
             try:
                 with contextlib.suppress(OSError):
-                    await self._loop.create_connection(
-                        lambda: self, self._address.host, self._address.port, ssl=self._tls
-                    )
+                    async with asyncio.timeout(CONNECT_SECONDS):
+                        await self._loop.create_connection(
+                            lambda: self, self._address.host, self._address.port, ssl=self._tls
+                        )
                     await self._ended
             finally:
                 self.hang_up()
-            if self._loop.time() - began > stream.STEADY_SECONDS:
-                delays = stream.backoff()
-            await asyncio.sleep(next(delays))
+            await asyncio.sleep(backoff.after(self._loop.time() - began, welcomed=self._welcomed, spread=self._spread))
 
     def hang_up(self) -> None:
         if self._transport:
@@ -107,6 +108,8 @@ class Agent(asyncio.Protocol):
             self._ended.set_result(None)
 
     def data_received(self, data: bytes) -> None:
+        if self._transport is None or self._transport.is_closing():
+            return None
         for event in self._h2.receive_data(data):
             if isinstance(event, _ENDS):
                 return self.hang_up()
@@ -116,7 +119,9 @@ class Agent(asyncio.Protocol):
         while len(self._received) >= (end := 5 + int.from_bytes(self._received[1:5])):
             message, self._received = pb.ConnectResponse.FromString(self._received[5:end]), self._received[end:]
             if message.HasField("welcome"):
-                self._outbox = Outbox(message.welcome)
+                self._outbox = self._outbox or Outbox(message.welcome)
+                self._outbox.configure(message.welcome)
+                self._welcomed, self._spread = True, self._outbox.reconnect_spread
             elif self._outbox and message.HasField("acknowledgement"):
                 self._outbox.acknowledge(message.acknowledgement.sequence)
                 self.acknowledged = True
@@ -189,7 +194,7 @@ async def main(address: Address, pki: Path | None) -> None:
                 agents[name].findings, agents[name].hello.boot_id = [], str(uuid.uuid4())
                 agents[name].hang_up()
         if verb == "add":
-            spread = min(10, len(names) / 100)
+            spread = len(names) / (100 if pki else 500)  # as in a rollout
             tasks |= {name: asyncio.create_task(agents[name].run(random.uniform(0, spread))) for name in names}
             gc.freeze()  # a collection over all of them would stall the heartbeats
         print(sum(agent.acknowledged for agent in agents.values()), flush=True)

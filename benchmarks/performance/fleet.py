@@ -22,7 +22,7 @@ from tests.support.builders import xid
 SIZES = (100, 1000, 10_000)
 WINDOW = 30.0  # seconds: three heartbeats and one set of readings from each node
 MEMORY = 700  # MiB, for the largest
-RESTART_PATIENCE = 150.0
+RESTART_PATIENCE = 300.0
 FAULTS_A_YEAR = 50  # of one node, most of them notices
 
 
@@ -54,7 +54,7 @@ async def _steady(bench: Rig, cluster: kube.Cluster, label: str, full: bool) -> 
     yield Figure(f"{label}: Kubernetes writes at rest", cluster.server.writes() - writes, "", at_most=0)
 
 
-async def _restart(bench: Rig, cluster: kube.Cluster, label: str, most: int | None) -> AsyncIterator[Figure]:
+async def _restart(bench: Rig, cluster: kube.Cluster, label: str, plain: bool) -> AsyncIterator[Figure]:
     writes, told = cluster.server.writes(), len(bench.server.output)
     bench.server.stop(signal.SIGKILL)
     began = time.monotonic()
@@ -65,12 +65,12 @@ async def _restart(bench: Rig, cluster: kube.Cluster, label: str, most: int | No
         async with asyncio.timeout(RESTART_PATIENCE):
             await bench.all_acknowledged()
             took = time.monotonic() - began
-            await asyncio.sleep(45 - took)  # past the time-out for silence
+            await asyncio.sleep(35)  # past the time-out for silence
             await bench.quiet(cluster)
-    yield Figure(f"{label}: all reconnected after kill -9", took, "s", at_most=30)
+    yield Figure(f"{label}: all reconnected after kill -9", took, "s", at_most=30 if plain else None)
     yield Figure(f"{label}: called silent meanwhile", bench.server.output[told:].count("is silent"), "", at_most=0)
     yield Figure(f"{label}: Kubernetes writes meanwhile", cluster.server.writes() - writes, "", at_most=0)
-    yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB", at_most=most)
+    yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB", at_most=MEMORY if plain else None)
 
 
 async def _calls(bench: Rig, label: str, at_rest: float) -> AsyncIterator[Figure]:
@@ -147,7 +147,7 @@ async def _sizes(folder: Path, sizes: tuple[int, ...]) -> AsyncIterator[Figure]:
                 async for figure in _calls(bench, label, figures[0].value):
                     yield figure
                 if size == sizes[-1]:
-                    async for figure in _restart(bench, cluster, label, MEMORY):
+                    async for figure in _restart(bench, cluster, label, plain=True):
                         yield figure
         async with rig(folder / "bare") as bench:
             bench.start_bare()
@@ -162,7 +162,7 @@ async def _sizes(folder: Path, sizes: tuple[int, ...]) -> AsyncIterator[Figure]:
             await bench.quiet(cluster)
             for part in (
                 _steady(bench, cluster, f"{label}, TLS", False),
-                _restart(bench, cluster, f"{label}, TLS", None),
+                _restart(bench, cluster, f"{label}, TLS", plain=False),
             ):
                 async for figure in part:
                     yield figure

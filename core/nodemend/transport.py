@@ -4,7 +4,7 @@ from nodemend import limits
 
 Options = list[tuple[str, int]]
 
-RECONNECT_SECONDS = 5.0  # an agent's longest wait between two attempts
+RECONNECT_SECONDS = 5.0  # an agent's longest wait between two attempts, unless it is told to spread them further
 PING_SECONDS = 5  # with several aggregators: the time between pings, and the patience for an answer
 RETRY_TRAILER = "nodemend-retry"  # on a refusal: the call was not begun, and may be sent again
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 
 import pytest
 
@@ -10,7 +9,6 @@ from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Welcome
 from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
 from nodemend_agent.runner import Runner
-from nodemend_agent.stream import backoff
 from tests.support.builders import full_disk, xid
 from tests.support.probe import Probe
 
@@ -119,13 +117,6 @@ async def test_a_request_during_a_run_gets_a_fresh_run():
         runner.run_now(["gpu"])
         await asyncio.sleep(5)
     assert check.starts[1] - check.starts[0] == pytest.approx(5, abs=0.01)
-
-
-def test_reconnection_backs_off_with_jitter_and_stays_well_within_the_silence_limit():
-    delays = list(itertools.islice(backoff(), 100))
-    assert delays[0] <= 0.25
-    assert all(1.25 <= delay <= 5 for delay in delays[5:])
-    assert len(set(delays)) == 100
 
 
 async def test_a_suspect_is_looked_at_again_soon_and_the_check_is_not_called_clean_meanwhile():

@@ -287,6 +287,36 @@ async def test_nobody_is_silent_while_a_crowd_is_still_coming_back():
         assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
 
 
+async def test_a_heartbeat_may_queue_behind_a_crowd_that_connects():
+    async with aggregator() as bench:
+        await bench.connect()
+        await asyncio.sleep(28)
+        for number in range(2, 152):
+            await bench.connect(name=f"n{number}")
+            await asyncio.sleep(0.03)
+        assert bench.state() == cluster_pb2.AGENT_STATE_CONNECTED
+        await asyncio.sleep(10)
+        assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
+
+
+async def test_a_large_fleet_is_told_to_spread_its_return_and_is_given_the_time(monkeypatch):
+    monkeypatch.setattr("nodemend_aggregator.settings.ADMISSIONS", 0.2)
+    async with aggregator() as bench:
+        first = await bench.connect()
+        await asyncio.sleep(2)
+        for number in range(2, 11):
+            await bench.connect(name=f"n{number}")
+        await asyncio.sleep(2)
+        assert [m.welcome.reconnect_spread.seconds for m in first.received if m.HasField("welcome")] == [0, 50]
+    async with aggregator(*bench.fleet.records.values()) as bench:
+        await asyncio.sleep(74)
+        assert (await bench.connect(name="n2")).received[0].welcome.reconnect_spread.seconds == 50
+        await asyncio.sleep(74)  # for as long again after each that is back
+        assert bench.state() == cluster_pb2.AGENT_STATE_DISCONNECTED
+        await asyncio.sleep(4)
+        assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
+
+
 async def test_a_store_that_works_again_is_noticed_with_nothing_to_write():
     async with aggregator() as bench:
         await bench.connect()

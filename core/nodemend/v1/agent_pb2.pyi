@@ -331,6 +331,7 @@ class Welcome(_message.Message):
     REFRESH_FIELD_NUMBER: _builtins.int
     CHECK_PERIODS_FIELD_NUMBER: _builtins.int
     DISABLED_CHECKS_FIELD_NUMBER: _builtins.int
+    RECONNECT_SPREAD_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def heartbeat(self) -> _duration_pb2.Duration:
         """The time between heartbeats. After three missed ones the node is silent."""
@@ -351,6 +352,12 @@ class Welcome(_message.Message):
     def disabled_checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Checks not to run. All others are enabled."""
 
+    @_builtins.property
+    def reconnect_spread(self) -> _duration_pb2.Duration:
+        """Set in a large fleet, which must not come back all at once. An agent that cannot reach an aggregator tries
+        once in each such period, at a moment of its own.
+        """
+
     def __init__(
         self,
         *,
@@ -359,10 +366,11 @@ class Welcome(_message.Message):
         refresh: _duration_pb2.Duration | None = ...,
         check_periods: _abc.Mapping[_builtins.str, _duration_pb2.Duration] | None = ...,
         disabled_checks: _abc.Iterable[_builtins.str] | None = ...,
+        reconnect_spread: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "refresh", b"refresh", "report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "reconnect_spread", b"reconnect_spread", "refresh", b"refresh", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_periods", b"check_periods", "disabled_checks", b"disabled_checks", "heartbeat", b"heartbeat", "refresh", b"refresh", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_periods", b"check_periods", "disabled_checks", b"disabled_checks", "heartbeat", b"heartbeat", "reconnect_spread", b"reconnect_spread", "refresh", b"refresh", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
