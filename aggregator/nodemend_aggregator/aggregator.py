@@ -15,10 +15,11 @@ from nodemend import __version__
 from nodemend.adapters import Machines, Publisher, Relay, Scheduler
 from nodemend.config import AggregatorConfig
 from nodemend.errors import ConfigError
+from nodemend.recovery_config import LONGEST_MEMORY
 from nodemend.supervision import Supervision
 from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import GetClusterResponse, Node
-from nodemend.v1.recovery_pb2 import Order
+from nodemend.v1.recovery_pb2 import Episode, Order
 from nodemend.values import Address
 from nodemend_aggregator import listener, metrics, records
 from nodemend_aggregator.access.guard import Guard
@@ -26,6 +27,7 @@ from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Registry
 from nodemend_aggregator.access.upkeep import Upkeep
 from nodemend_aggregator.api import ClusterApi
+from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.publications import Publications
@@ -33,7 +35,7 @@ from nodemend_aggregator.recovery.actions import AgentMachines
 from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
-from nodemend_aggregator.station import Station, running
+from nodemend_aggregator.station import Station
 from nodemend_aggregator.store.store import Store, StoreError
 from nodemend_aggregator.sweep import keep_sweeping
 
@@ -46,6 +48,7 @@ class Stored(NamedTuple):
     replacements: dict[str, float]
     pause: Order | None
     certificates: list[Certificate]
+    episodes: list[Episode]
 
 
 class Aggregator:
@@ -80,6 +83,7 @@ class Aggregator:
             machines,
             replacements=stored.replacements,
             pause=stored.pause,
+            episodes=stored.episodes,
             own_host=os.environ.get("NODEMEND_NODE") or socket.gethostname(),  # a pod's host name is its own
         )
         self._intake.scheduler_labels = self._controller.labels
@@ -102,7 +106,7 @@ class Aggregator:
         return GetClusterResponse(
             version=__version__,
             problems=self.problems(),
-            enforcing=config.mode == "enforce",
+            enforcing=self._settings.enforcing,
             pause=self._controller.pause,
             unavailable=census.unavailable,
             max_unavailable=census.budget(config.recovery),
@@ -214,6 +218,7 @@ class Aggregator:
             limit = self._settings.config.history
             try:
                 await self._store.prune(datetime.now(UTC) - limit.retention.delta, limit.max_faults)
+                await self._store.prune_episodes(datetime.now(UTC) - timedelta(seconds=LONGEST_MEMORY))
                 await self._registry.prune()
             except StoreError as error:
                 log.error("cannot prune the history: %s", error)
@@ -235,7 +240,11 @@ async def start(
     async with station.leading() as store:
         yesterday = datetime.now(UTC) - timedelta(days=1)
         stored = Stored(
-            await store.records(), await store.replacements(yesterday), await store.pause(), await store.certificates()
+            await store.records(),
+            await store.replacements(yesterday),
+            await store.pause(),
+            await store.certificates(),
+            await store.episodes(),
         )
         aggregator = Aggregator(config, station, store, stored, publishers, scheduler, machines)
         async with aggregator.serving():

@@ -4,10 +4,15 @@ import asyncio
 import bisect
 import collections
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
 
+from nodemend import yamlfile
+from nodemend.config import AggregatorConfig
+from nodemend.errors import ConfigError
 from nodemend.text import printable
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.cluster_pb2_grpc import ClusterServiceServicer
+from nodemend.v1.trial_pb2 import PreviewConfigRequest, PreviewConfigResponse
 from nodemend_aggregator import paging, views
 from nodemend_aggregator.access.api import AccessApi
 from nodemend_aggregator.access.issuer import Issuer
@@ -42,6 +47,7 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
         self._issuer = issuer
         self._state = state
         self._turn = asyncio.Lock()
+        self._previewing = asyncio.Lock()
 
     @rpc
     async def GetCluster(self, request: pb.GetClusterRequest) -> pb.GetClusterResponse:
@@ -112,6 +118,18 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
     async def ListOrders(self, request: pb.ListOrdersRequest) -> pb.ListOrdersResponse:
         page, token = await _stored_page(self._store.orders, request)
         return pb.ListOrdersResponse(orders=page, next_page_token=token)
+
+    @rpc
+    async def PreviewConfig(self, request: PreviewConfigRequest) -> PreviewConfigResponse:
+        def load() -> AggregatorConfig:
+            name = Path("the configuration")
+            return yamlfile.convert(yamlfile.parse(name, request.content), AggregatorConfig, name)
+
+        async with self._previewing:
+            try:
+                return await self._controller.preview(await asyncio.to_thread(load))
+            except ConfigError as error:
+                raise invalid(str(error)) from None
 
     async def _matching(self, where: pb.NodeFilter, after: str = "") -> AsyncIterator[pb.Node]:
         names = sorted(self._fleet.records)

@@ -13,7 +13,7 @@ from nodemend_aggregator import journal, views
 from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.records import Outcome, copy
 from nodemend_aggregator.refusal import Refusal
-from nodemend_aggregator.store.store import Change, Store, StoreError
+from nodemend_aggregator.store.change import Change, Saves, StoreError
 
 log = logging.getLogger(__name__)
 BATCH = 200  # edits that share one transaction, and so one wait for the disk
@@ -31,7 +31,7 @@ class _Request:
 
 
 class Fleet:
-    def __init__(self, store: Store, records: list[Node]) -> None:
+    def __init__(self, store: Saves, records: list[Node]) -> None:
         self._store = store
         self._requests: asyncio.Queue[_Request] = asyncio.Queue()
         self._moved = asyncio.Event()

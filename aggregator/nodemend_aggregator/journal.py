@@ -2,16 +2,19 @@
 
 import logging
 
-from nodemend.policy import title
+from nodemend.policy import offences, title
 from nodemend.text import word
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.recovery_pb2 import Order
-from nodemend_aggregator.store.store import Change
+from nodemend_aggregator.store.change import Change
 
 log = logging.getLogger(__name__)
 
 
 def note(change: Change) -> None:
+    if not log.isEnabledFor(logging.WARNING):
+        return
+
     def say(event: str, text: str, level: int = logging.INFO, **fields: str) -> None:
         log.log(level, "%s: %s", change.name, text, extra={"node": change.name, "event": event, **fields})
 
@@ -26,6 +29,8 @@ def note(change: Change) -> None:
     if after.HasField("rival") and not before.HasField("rival"):
         text = f"two live machines claim this name; the one at {after.rival.address} is refused"
         say("refusal", text, logging.WARNING, reason="contested", peer=after.rival.address)
+    if after.track.repeats and not before.track.repeats:
+        say("repeat-offender", f"it is a repeat offender: {offences(after)}", logging.WARNING)
     steps = [step for recovery in change.recoveries for step in recovery.steps if step not in before.recovery.steps]
     for step in steps:
         reason, phase = word(step, "reason"), word(step, "phase")

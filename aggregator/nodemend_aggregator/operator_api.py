@@ -46,7 +46,10 @@ class OperatorApi:
         if missing := ids - {fault.id for name in names for fault in self._fleet.records[name].faults}:
             raise Refusal(grpc.StatusCode.NOT_FOUND, f"no such fault there: {printable(min(missing))}")
         order = signed_order(recovery_pb2.VERB_CLEAR, request)
-        outcomes = await self._carry_out(order, names, lambda record, order: orders.clear(record, ids, order))
+        order.detail = "with a pardon" if request.pardon else ""
+        outcomes = await self._carry_out(
+            order, names, lambda record, order: orders.clear(record, ids, order, pardon=request.pardon)
+        )
         for outcome in outcomes:
             if outcome.record and outcome.ended:
                 self._intake.push_clearances(outcome.record)

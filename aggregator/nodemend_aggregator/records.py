@@ -50,6 +50,9 @@ def apply_report(
     labels = {**hello.labels, **record.scheduler_labels}
     uuids = before.machine.system_uuid, hello.machine.system_uuid
     new_machine = all(uuids) and uuids[0] != uuids[1]
+    identity = _identity(hello.machine)
+    if not before.HasField("known_time") or identity != _identity(before.machine):
+        record.known_time.FromDatetime(now)
     new_boot = new_machine or before.boot_id != hello.boot_id
     states = {check.name: check.state for check in report.checks}
     states |= {name: pb.CHECK_STATE_DISABLED for name in states if among(name, disabled)}
@@ -64,6 +67,8 @@ def apply_report(
             found[finding.id] = fault = policy.judge(finding, labels)
             fault.node = hello.node
             fault.start_time.FromDatetime(now)
+            fault.machine.CopyFrom(identity)
+            fault.under_maintenance = before.HasField("maintenance_end_time")
 
     ended = []
     for old in before.faults:
@@ -73,6 +78,7 @@ def apply_report(
             ended.append(_ended(old, pb.END_REASON_SUPERSEDED, now))
         elif old.id in found:
             found[old.id].start_time.CopyFrom(old.start_time)
+            found[old.id].under_maintenance = old.under_maintenance
         elif reason := _why_over(old, states.get(old.check), report):
             ended.append(_ended(old, reason, now))
         else:
@@ -103,6 +109,10 @@ def apply_report(
         untried = check.state == pb.CHECK_STATE_PENDING and not check.message
         record.checks.append(earlier.get(check.name, check) if untried else check)
     return Outcome(record, ended)
+
+
+def _identity(machine: pb.Machine) -> pb.Machine:
+    return pb.Machine(serial_number=machine.serial_number, system_uuid=machine.system_uuid)
 
 
 def _covers(clearance: pb.Clearance, finding: pb.Finding) -> bool:

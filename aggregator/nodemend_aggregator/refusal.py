@@ -9,7 +9,7 @@ import grpc
 
 from nodemend.errors import NodemendError
 from nodemend.v1.access_pb2 import Certificate
-from nodemend_aggregator.store.store import StoreError
+from nodemend_aggregator.store.change import StoreError
 
 Api = TypeVar("Api")
 Request = TypeVar("Request")

@@ -20,6 +20,10 @@ class Settings:
         self.reconnect = RECONNECT_SECONDS  # the longest that an agent waits between two attempts
         self.replace(config)
 
+    def other(self, config: AggregatorConfig) -> "Settings":
+        """As they would be with that configuration."""
+        return Settings(config, self._levels)
+
     def make_room_for(self, nodes: int) -> bool:
         """Says whether the welcome has changed. That is sent to all, so it goes in steps, and never back."""
         seconds = nodes / (TLS_ADMISSIONS if self.config.tls_dir else ADMISSIONS)
@@ -31,6 +35,7 @@ class Settings:
 
     def replace(self, config: AggregatorConfig) -> None:
         self.config = config
+        self.enforcing = config.mode == "enforce"
         self.intervals = config.intervals
         self.scope = config.scope()
         self.disabled = config.checks.disabled

@@ -5,8 +5,8 @@ import contextlib
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any, Protocol
+from collections.abc import AsyncIterator
+from typing import Protocol
 
 from prometheus_client import Metric
 
@@ -17,6 +17,7 @@ from nodemend.supervision import Supervision
 from nodemend_aggregator import listener, metrics
 from nodemend_aggregator.access.credentials import Credentials
 from nodemend_aggregator.access.guard import Guard
+from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.store import database
 from nodemend_aggregator.store.lease import Lease, LeaseLost
@@ -134,13 +135,3 @@ class Station:
             ),
             *(await leader.metrics() if leader else ()),
         ]
-
-
-@contextlib.asynccontextmanager
-async def running(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """For the length of the block, which ends if one of them fails."""
-    async with asyncio.TaskGroup() as group:
-        tasks = list(map(group.create_task, jobs))
-        yield
-        for task in tasks:
-            task.cancel()

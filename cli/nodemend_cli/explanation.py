@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from nodemend.policy import broken_checks, title
+from nodemend.policy import broken_checks, offences, title
 from nodemend.text import printable, span, word
 from nodemend.v1.cluster_pb2 import ATTENTION_CERTIFICATE, MANDATE_SEPARATE, MANDATE_WITHDRAW, Node
 from nodemend.v1.fault_pb2 import LEVEL_NOTICE
@@ -45,6 +45,11 @@ def _rows(node: Node) -> Iterator[tuple[str, str]]:
         machine = node.rival.machine
         which = machine.serial_number or machine.system_uuid or f"boot {node.rival.boot_id}"
         yield "Rival", f"a second live agent claims this name, from {node.rival.address} ({which})"
+    if node.track.repeats:
+        yield "Repeats", f"it is a repeat offender, with {offences(node)}; see `nodemend report {node.name}`"
+    for episode in node.track.repeats[-FAULTS:]:
+        elsewhere = f", on {episode.node}" if episode.node != node.name else ""
+        yield "", f"{clock(episode.start_time)} {', '.join(dict.fromkeys(o.code for o in episode.offences))}{elsewhere}"
     if (recovery := node.recovery).phase:
         since = clock(recovery.steps[-1].time)
         yield "Recovery", f"{word(recovery, 'phase')} since {since}; repairs tried: {recovery.attempts}"

@@ -57,6 +57,16 @@ output = click.option(
 insecure = click.option("--insecure", is_flag=True, help="Allow listening beyond loopback, with no TLS.")
 
 
+_client_tls_dir = click.option(
+    "--tls-dir",
+    envvar="NODEMEND_TLS_DIR",
+    show_envvar=True,
+    expose_value=False,
+    callback=lambda context, _option, given: context.meta.update(tls_dir=given),
+    **_TLS_DIR,
+)
+
+
 def aggregator(command: Callable[..., Any]) -> Callable[..., Any]:
     """For a command that calls `orders.client`."""
     address = click.option(
@@ -69,15 +79,13 @@ def aggregator(command: Callable[..., Any]) -> Callable[..., Any]:
         help="The aggregator to ask, or all of them.",
         **_AGGREGATORS,
     )
-    folder = click.option(
-        "--tls-dir",
-        envvar="NODEMEND_TLS_DIR",
-        show_envvar=True,
-        expose_value=False,
-        callback=lambda context, _option, given: context.meta.update(tls_dir=given),
-        **_TLS_DIR,
-    )
-    return address(folder(command))
+    return address(_client_tls_dir(command))
+
+
+def aggregator_if_named(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For one that otherwise contacts nothing, whatever the environment says."""
+    address = click.option("--aggregator", "address", help="The aggregator to ask, or all of them.", **_AGGREGATORS)
+    return address(_client_tls_dir(command))
 
 
 def sources(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from nodemend.policy import title
+from nodemend.policy import offences, title
 from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2, fault_pb2, recovery_pb2
 from nodemend.v1.access_pb2 import ROLE_JOIN, Certificate
@@ -43,9 +43,14 @@ def show(*parts: RenderableType) -> None:
         print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
+def show_apart(parts: Iterable[RenderableType]) -> None:
+    """With an empty line between each two."""
+    show(*[line for part in parts for line in ("", part)][1:])
+
+
 def nodes(listed: Iterable[Node]) -> Table:
     rows = [(name(n), word(n, "health"), word(n, "agent_state"), *_usage(n), remarks(n)) for n in listed]
-    return _table(["NODE", "HEALTH", "AGENT", "CPU", "MEM", "DISK", "FAULTS"], rows)
+    return table(["NODE", "HEALTH", "AGENT", "CPU", "MEM", "DISK", "FAULTS"], rows)
 
 
 def faults(listed: Sequence[Fault], names: Mapping[str, str]) -> Table:
@@ -60,7 +65,7 @@ def faults(listed: Sequence[Fault], names: Mapping[str, str]) -> Table:
         "MESSAGE": [fault.message for fault in listed],
     }
     filled = {header: cells for header, cells in columns.items() if any(cells)}
-    return _table(list(filled), zip(*filled.values(), strict=True))
+    return table(list(filled), zip(*filled.values(), strict=True))
 
 
 def history(listed: Iterable[Fault]) -> Table:
@@ -76,7 +81,7 @@ def history(listed: Iterable[Fault]) -> Table:
         )
         for fault in listed
     ]
-    return _table(["START", "END", "NODE", "LEVEL", "COUNT", "ENDED BY", "FAULT"], rows)
+    return table(["START", "END", "NODE", "LEVEL", "COUNT", "ENDED BY", "FAULT"], rows)
 
 
 def recoveries(listed: Iterable[Recovery]) -> Table:
@@ -91,11 +96,11 @@ def recoveries(listed: Iterable[Recovery]) -> Table:
         )
         for recovery in listed
     ]
-    return _table(["START", "END", "NODE", "REPAIR", "RECOVERY FROM", "OUTCOME"], rows)
+    return table(["START", "END", "NODE", "REPAIR", "RECOVERY FROM", "OUTCOME"], rows)
 
 
 def orders(listed: Iterable[Order]) -> Table:
-    return _table(["TIME", "NODE", "ORDER"], [(clock(o.time), o.node or "(all)", signed(o)) for o in listed])
+    return table(["TIME", "NODE", "ORDER"], [(clock(o.time), o.node or "(all)", signed(o)) for o in listed])
 
 
 def ending(recovery: Recovery) -> str:
@@ -121,7 +126,7 @@ def certificates(listed: Iterable[Certificate], now: float) -> Table:
         else ("-", "-", c.serial, "-", state(c))
         for c in listed
     ]
-    return _table(["ROLE", "NAME", "SERIAL", "EXPIRES", "STATE"], rows)
+    return table(["ROLE", "NAME", "SERIAL", "EXPIRES", "STATE"], rows)
 
 
 def certificate_remark(node: Node) -> str:
@@ -129,11 +134,11 @@ def certificate_remark(node: Node) -> str:
 
 
 def advice(listed: Iterable[Advice]) -> Table:
-    return _table(["SETTING", "FIT", ""], [(each.setting, word(each, "fit"), each.text) for each in listed])
+    return table(["SETTING", "FIT", ""], [(each.setting, word(each, "fit"), each.text) for each in listed])
 
 
 def checks(listed: Iterable[CheckStatus]) -> Table:
-    return _table(["CHECK", "STATE", ""], [(check.name, word(check, "state"), check.message) for check in listed])
+    return table(["CHECK", "STATE", ""], [(check.name, word(check, "state"), check.message) for check in listed])
 
 
 def name(node: Node) -> str:
@@ -151,6 +156,8 @@ def remarks(node: Node) -> str:
         parts.append("throttled")
     if cluster_pb2.ATTENTION_CERTIFICATE in node.attention:
         parts.append(certificate_remark(node))
+    if node.track.repeats:
+        parts.append(f"repeat offender: {offences(node)}")
     if node.HasField("rival"):
         parts.append(f"a second machine claims its name, from {node.rival.address}")
     if node.HasField("hold"):
@@ -185,10 +192,10 @@ def _usage(node: Node) -> list[str]:
     return [f"{used[key]:.0f}%" if key in used else "-" for key in ("cpu", "memory", "/")]
 
 
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=None, pad_edge=False)
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    drawn = Table(box=None, pad_edge=False)
     for header in headers:
-        table.add_column(header, overflow="fold")
+        drawn.add_column(Text(header), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell, 2000), _STYLES.get(cell, "")) for cell in row))
-    return table
+        drawn.add_row(*(Text(printable(cell, 2000), _STYLES.get(cell, "")) for cell in row))
+    return drawn

@@ -14,7 +14,7 @@ import grpc
 
 from nodemend.connection import ClientError, Connection, describe
 from nodemend.tls import Bundle
-from nodemend.v1 import access_pb2, slurm_pb2
+from nodemend.v1 import access_pb2, slurm_pb2, trial_pb2
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.cluster_pb2_grpc import ClusterServiceStub
 from nodemend.v1.fault_pb2 import REMEDY_RESTART, Fault, Remedy
@@ -74,9 +74,13 @@ class Client:
         for page in self._pages(lambda stub: stub.ListOrders, pb.ListOrdersRequest(node=node), since):
             yield from page.orders
 
-    def clear(self, *nodes: str, ids: Sequence[str] = (), reason: str = "") -> int:
+    def preview(self, config: bytes) -> trial_pb2.PreviewConfigResponse:
+        """What an aggregator's file with this content would change now."""
+        return self._call(lambda stub: stub.PreviewConfig, trial_pb2.PreviewConfigRequest(content=config))
+
+    def clear(self, *nodes: str, ids: Sequence[str] = (), reason: str = "", pardon: bool = False) -> int:
         """Ends the nodes' faults, or those with these ids, and says how many there were."""
-        request = pb.ClearFaultsRequest(nodes=nodes, ids=ids, by=self._by, reason=reason)
+        request = pb.ClearFaultsRequest(nodes=nodes, ids=ids, by=self._by, reason=reason, pardon=pardon)
         return self._call(lambda stub: stub.ClearFaults, request).cleared
 
     def run_checks(self, *nodes: str, checks: Sequence[str] = ()) -> None:

@@ -245,5 +245,9 @@ def load_policy(path: Path | None) -> Policy:
     if isinstance(tree, yaml.SequenceNode):
         return Policy(yamlfile.convert(tree, tuple[Rule, ...], path))
     config = yamlfile.convert(tree, AggregatorConfig, path)
+    return Policy(config.policy, noded_levels_of(config))
+
+
+def noded_levels_of(config: AggregatorConfig) -> dict[str, Rule] | None:
     file = config.noded and config.noded.fault_config
-    return Policy(config.policy, noded_levels.load(file) if file else None)
+    return noded_levels.load(file) if file else None

@@ -47,6 +47,8 @@ KINDS = {
     "data-loss": Area.HOST,
 }
 
+NODED_KINDS = ("ibmc",)  # with `noded`, Volcano moves the jobs for these
+
 # Each family of checks has one period, and is turned off as a whole by its name.
 FAMILIES = {
     "kernel-log": {Area.GPU, Area.HARDWARE, Area.STORAGE, Area.NETWORK, Area.HOST},

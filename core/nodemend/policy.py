@@ -133,6 +133,17 @@ def title(fault: pb.Fault) -> str:
     return " ".join(filter(None, words))
 
 
+def trouble_code(fault: pb.Fault) -> str:
+    """The same on every node that has this trouble, such as `xid 79`."""
+    return f"{fault.kind} {fault.code or fault.symptom}".strip()
+
+
+def offences(node: Node) -> str:
+    """Of a repeat offender, such as `3 episodes (xid 79, xid 48)`."""
+    codes = dict.fromkeys(offence.code for episode in node.track.repeats for offence in episode.offences)
+    return f"{len(node.track.repeats)} episodes ({', '.join(list(codes)[:5])})"
+
+
 def broken_checks(checks: Iterable[pb.CheckStatus]) -> list[pb.CheckStatus]:
     """Those that should be giving a verdict, and are not."""
     return [check for check in checks if check.state in (pb.CHECK_STATE_FAILING, pb.CHECK_STATE_STALE)]

@@ -9,6 +9,7 @@ import msgspec
 from nodemend.hostlist import HostList
 from nodemend.values import Address, BmcUrl, CheckName, Choice, Seconds, Value, suggest
 
+LONGEST_MEMORY = 90 * 86400  # seconds, of episodes
 PLACEHOLDERS = ("node", "provider_id", "instance_id", "key")
 # Not a shell's ${name}, curl's %{name} or awk's { print }.
 PLACEHOLDER = re.compile(rf"(?<![$%])\{{(?: *(?=(?:{'|'.join(PLACEHOLDERS)}) *\}})|(?=\w+\}}))([A-Za-z_]+) *\}}")
@@ -46,6 +47,22 @@ class OnDrainTimeout(Choice):
     choices = ("hold", "force")
 
 
+class OffenderRemedy(Choice):
+    choices = ("none", "replace", "hold")
+
+
+class RepeatOffender(msgspec.Struct, frozen=True):
+    faults: int = 3
+    within: Seconds = Seconds(7 * 86400)
+    remedy: OffenderRemedy = OffenderRemedy("none")
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.faults <= 1000:
+            raise ValueError("faults must be between 2 and 1000")
+        if self.within > LONGEST_MEMORY:
+            raise ValueError("within may be at most 90d")
+
+
 class Recovery(msgspec.Struct, frozen=True):
     nodes: Scope | None = None
     max_unavailable: Share = Share("10%")
@@ -54,6 +71,7 @@ class Recovery(msgspec.Struct, frozen=True):
     max_restarts: int = 1
     max_replacements_per_day: int = 10
     validate: CheckName | None = None
+    repeat_offender: RepeatOffender = RepeatOffender()
     wait_timeout: Seconds = Seconds(86400)
     drain_timeout: Seconds = Seconds(3600)
     on_drain_timeout: OnDrainTimeout = OnDrainTimeout("hold")

@@ -4,7 +4,7 @@ import abc
 import difflib
 import re
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import ClassVar, Self
 
 from nodemend.kinds import FAMILIES, KINDS, MEMBERS
@@ -37,6 +37,22 @@ class Seconds(float, Value):
     @property
     def delta(self) -> timedelta:
         return timedelta(seconds=self)
+
+
+class Moment(float, Value):
+    """Seconds since 1970, written as a duration before now, or as a date or a time. Without an offset that is UTC."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.match(r"\s*\d{4}-", text):
+            return cls(datetime.now(UTC).timestamp() - Seconds.parse(text))
+        try:
+            moment = datetime.fromisoformat(text.strip().upper())
+        except ValueError:
+            raise ValueError(f"{text!r} is not a date; write it like 2030-01-31 or 2030-01-31T08:00+02:00") from None
+        if not 1971 <= moment.year <= 2200:
+            raise ValueError(f"{text!r} is out of range")
+        return cls(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
 class Address(str, Value):

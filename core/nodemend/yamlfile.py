@@ -36,10 +36,12 @@ def read_bounded(path: Path) -> bytes:
     return data
 
 
-def parse(path: Path) -> yaml.Node | None:
-    """The file's syntax tree, or None when there is nothing in it."""
+def parse(path: Path, content: bytes | None = None) -> yaml.Node | None:
+    """The file's syntax tree, or None when there is nothing in it. With `content`, the path only names it."""
     try:
-        tree: yaml.Node | None = yaml.compose(read_bounded(path), Loader=yaml.SafeLoader)
+        tree: yaml.Node | None = yaml.compose(
+            read_bounded(path) if content is None else content, Loader=yaml.SafeLoader
+        )
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None

@@ -17,6 +17,7 @@ tests:
       - {series: 'nodemend_attention_nodes{reason="recovery"}', values: 0x1500}
       - {series: 'nodemend_attention_nodes{reason="certificate"}', values: 0x1500}
       - {series: 'nodemend_attention_nodes{reason="contested"}', values: 0x1500}
+      - {series: 'nodemend_attention_nodes{reason="repeat-offender"}', values: 0x1500}
       - {series: 'nodemend_waiting_nodes{reason="budget-full"}', values: 0x1500}
       - {series: 'nodemend_waiting_nodes{reason="attempts-spent"}', values: 0x1500}
       - {series: 'nodemend_outages', values: 0x1500}
@@ -101,6 +102,20 @@ tests:
         eval_time: 1h
         exp_samples:
           - {labels: '{alertname="NodemendNodeCertificate"}', value: 1}
+
+  - name: attention for repeat-offender
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'nodemend_attention_nodes{reason="repeat-offender"}', values: 1x1500}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 29m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="NodemendRepeatOffender"}', value: 1}
 
   - name: attention for contested
     interval: 1m

@@ -52,6 +52,13 @@ groups:
         annotations:
           summary: "{{ $value }} node name(s) are claimed by two live machines"
           action: Run `nodemend nodes --attention` and `nodemend explain NODE`, then stop the wrong agent.
+      - alert: NodemendRepeatOffender
+        expr: max(max_over_time(nodemend_attention_nodes{reason="repeat-offender"}[2m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} node(s) keep failing"
+          action: Run `nodemend nodes --attention` and `nodemend report NODE`. After a repair, `nodemend clear --pardon`.
       - alert: NodemendRecoveryBlocked
         expr: >-
           max by (reason) (max_over_time(nodemend_waiting_nodes{

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from nodemend_aggregator.store import lease
-from nodemend_aggregator.store.database import StoreError
+from nodemend_aggregator.store.change import StoreError
 from nodemend_aggregator.store.lease import Lease, LeaseLost, Term
 
 pytestmark = pytest.mark.looptime

@@ -135,7 +135,7 @@ async def test_the_store_of_each_release_opens_whole(tmp_path, file):
     shutil.copy(file, tmp_path / "nodemend.db")
     with open_database(tmp_path) as engine:
         assert await stores.content(engine) == stores.expected(file)
-    assert all(stores.expected(file).values())
+    assert all(stores.listed(file).values())
 
 
 def test_the_present_schema_has_its_fixture(engine):

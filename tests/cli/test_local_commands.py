@@ -1,32 +1,15 @@
 """`scan`, `check` and `config check`, through the real entry point."""
 
 import gzip
-import io
 import json
-import logging
-import sys
 
 import pytest
 
-from nodemend_cli.main import main
 from tests.support.builders import XID_13, XID_79
 from tests.support.reference import REFERENCE
 
 SAMPLES = REFERENCE / "samples/kernel-log.jsonl"
 CASES = list(map(json.loads, SAMPLES.read_text().splitlines())) if SAMPLES.exists() else []
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "argv", ["nodemend", *map(str, arguments)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        with pytest.raises(SystemExit) as done:
-            main()
-        logging.disable(logging.NOTSET)
-        return done.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize("prefix", ["", "[  812.000001] ", "Mar  9 08:00:01 gpu-1 kernel: ", "3,1,812000001,-;"])

@@ -80,7 +80,7 @@ def test_a_gpu_falls_off_the_bus_both_ends_are_killed_and_the_node_reboots(site,
     assert site.list_nodes()[0]["health"] == "HEALTH_HEALTHY"
     eventually(lambda: "FaultEnded" in kubernetes.events(name))
     [episode] = map(json.loads, site.run("history", name, "--kind", "xid", "--export").stdout.splitlines())
-    assert list(episode) == ["node", "kind", "code", "start", "end"]
+    assert list(episode) == ["node", "kind", "code", "start", "end", "device"]
     assert episode["start"] < episode["end"]
     assert kubernetes.conditions(name)["Ready"]["message"] == "kubelet is ready"
 

@@ -43,7 +43,7 @@ def test_in_a_burst_the_later_plans_wait_a_second_and_a_lone_fault_does_not(make
     world = make_world(30, max_unavailable=Share("100%"))
     busy_and_broken(world, list(world.hosts)[1:])
     world.run(0.5)
-    assert len(world.marked()) == 20
+    assert len(world.marked()) == 5
     world.run(2)
     assert len(world.marked()) == 29
     busy_and_broken(world, ["n0"], gap=0.5)

@@ -29,6 +29,7 @@ async def content(engine):
         "recoveries": [row for _, row in await store.recoveries(cluster_pb2.ListRecoveriesRequest(), **everything)],
         "orders": [row for _, row in await store.orders(cluster_pb2.ListOrdersRequest(), **everything)],
         "certificates": sorted(await store.certificates(), key=lambda each: each.serial),
+        "episodes": sorted(await store.episodes(), key=lambda each: each.node),
         "pause": filter(None, [await store.pause()]),
     }
     messages = {name: list(map(json_format.MessageToDict, rows)) for name, rows in parts.items()}
@@ -36,6 +37,11 @@ async def content(engine):
 
 
 def expected(file):
+    """With nothing in the parts that its release did not have."""
+    return {"episodes": []} | listed(file)
+
+
+def listed(file):
     return json.loads(file.with_suffix(".json").read_text())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from nodemend.policy import title
+from nodemend.policy import offences, title
 from nodemend.text import word
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1 import recovery_pb2
@@ -51,6 +51,11 @@ def between(before: Node, after: Node) -> list[Event]:
     elif not silent and before.agent_state == AGENT_STATE_SILENT:
         heard = before.last_heard_time.ToJsonString()
         events.append(_event(after, f"heard {heard}", False, "AgentHeard", "the agent is reporting again"))
+    if after.track.repeats and not before.track.repeats:
+        latest = after.track.repeats[-1].start_time.ToJsonString()
+        events.append(
+            _event(after, f"repeats {latest}", True, "RepeatOffender", f"it keeps failing: {offences(after)}")
+        )
     events = sorted(events, key=lambda each: not each.warning)[:PER_CHANGE]
     return [*events, *list(_decisions(before, after))[-PER_CHANGE:]]
 

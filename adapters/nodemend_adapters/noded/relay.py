@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from nodemend.config import AggregatorConfig
-from nodemend.kinds import KINDS
+from nodemend.kinds import KINDS, NODED_KINDS
 from nodemend.v1.cluster_pb2 import Node
 from nodemend_adapters.kubernetes.api import Api
 from nodemend_adapters.kubernetes.mirror import Mirror
@@ -15,7 +15,7 @@ from nodemend_adapters.noded.levels import Levels, LevelSources
 
 
 class NodeDRelay:
-    kinds = ("ibmc",)
+    kinds = NODED_KINDS
 
     def __init__(self, api: Api, nodes: Mirror[KubeNode], config: AggregatorConfig) -> None:
         assert config.noded

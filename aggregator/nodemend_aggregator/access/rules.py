@@ -12,6 +12,7 @@ _READS = (
     "ListHistory",
     "ListRecoveries",
     "ListOrders",
+    "PreviewConfig",
     "ListCertificates",
     "DiagnoseSlurm",
 )

@@ -7,7 +7,7 @@ from typing import Literal
 
 from nodemend.adapters import Cordon, Readiness, Standing
 from nodemend.hostlist import HostList
-from nodemend.policy import is_about, serious, title
+from nodemend.policy import is_about, serious, title, trouble_code
 from nodemend.text import span
 from nodemend.v1 import cluster_pb2
 from nodemend.v1 import recovery_pb2 as pb
@@ -26,6 +26,7 @@ from nodemend_aggregator import records
 from nodemend_aggregator.recovery.values import DAY, Limits, Observation, Remedy, Stay, seconds, timestamp
 
 NOT_READY = "not-ready"
+_FOR_REPEATS = {"none": REMEDY_NONE, "replace": REMEDY_REPLACE, "hold": REMEDY_HOLD}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class Trouble:
 
 
 def fault_trouble(fault: Fault) -> Trouble:
-    code = f"{fault.kind} {fault.code or fault.symptom}".strip()
+    code = trouble_code(fault)
     return Trouble(fault.id, code, title(fault), fault.level, fault.remedy, seconds(fault.start_time), fault)
 
 
@@ -81,6 +82,8 @@ class Case:
         self.waived = [t for t in present if any(is_about(w, t.id, t.since) and t.level <= w.level for w in waivers)]
         self.faults = [t for t in present if t.fault and t not in self.waived and not self._of_an_earlier_boot()]
         self.faults = [t for t in self.faults if not self._is_left_to_others(t)]
+        if self.track.repeats:
+            self.faults = list(map(self._as_a_repeat, self.faults))
         self.unready = next((t for t in present if not t.fault and t not in self.waived), None)
         self.gone = self.unready is not None and not self.track.suspended and self.now >= self.unready_due
         self.troubles = [*self.faults, *([self.unready] if self.unready and self.gone else [])]
@@ -102,6 +105,15 @@ class Case:
         """Another controller keeps new jobs away for it. A cordon would add nothing, and hold a place in the budget."""
         relayed = trouble.fault is not None and trouble.fault.kind in self.seen.relayed
         return relayed and (trouble.level, trouble.remedy) == (LEVEL_DEGRADED, REMEDY_NONE)
+
+    def _as_a_repeat(self, trouble: Trouble) -> Trouble:
+        """The remedy for a repeat offender goes to the faults that count in its present episode, and to no others."""
+        episode, counted = self.track.episode, self.track.repeats[-1]
+        remedy = _FOR_REPEATS[self.config.repeat_offender.remedy]
+        present = counted.start_time == episode.start_time and not episode.HasField("end_time")
+        if present and remedy > trouble.remedy and any(offence.id == trouble.id for offence in counted.offences):
+            return dataclasses.replace(trouble, remedy=remedy, title=f"{trouble.title} (repeat offender)")
+        return trouble
 
     def _of_an_earlier_boot(self) -> bool:
         """The scheduler has seen a boot that the agent, being away, has not reported from."""

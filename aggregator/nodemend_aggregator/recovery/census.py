@@ -9,6 +9,8 @@ import math
 from collections.abc import Mapping
 
 from nodemend import recovery_config
+from nodemend.hostlist import HostList
+from nodemend.selector import Selector
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.recovery_pb2 import PHASE_DEFINING, PHASE_REPLACING, Order, Recovery
 from nodemend_aggregator.recovery import membership, outages, phases
@@ -37,6 +39,10 @@ class Entry:
     @property
     def quiet(self) -> bool:
         return not (self.out or self.claim or self.onsets or self.repaired or self.absences or self.replacing)
+
+    @property
+    def codes(self) -> set[str]:
+        return {code for code, _ in (*self.onsets, *self.repaired, *self.absences)}
 
 
 def entry(case: Case) -> Entry:
@@ -79,8 +85,11 @@ class Census:
         self._active: dict[str, Entry] = {}
         self._listed: collections.Counter[str] = collections.Counter()  # by domain
         self._in_scope: collections.Counter[str] = collections.Counter()
+        self._troubled: dict[str, set[str]] = collections.defaultdict(set)  # the nodes with each code
+        self._stale: set[str] = set()  # codes whose outage has to be worked out again
+        self._struck: dict[str, set[str]] = {}  # the nodes in each code's outage
         self._repaired: dict[tuple[str, str], Onset] = {}
-        self._replacements = dict(replacements)
+        self.replacements = dict(replacements)
         self._reserved: set[str] = set()
         self._granted: set[str] = set()
         self._full: dict[str, str] = {}
@@ -100,6 +109,13 @@ class Census:
             if counted:
                 self._listed[counted.domain] += sign * counted.listed
                 self._in_scope[counted.domain] += sign * counted.in_scope
+                self._stale |= counted.codes
+        if not (old and new) or (old.listed, old.domain) != (new.listed, new.domain):  # the shares have moved
+            self._stale |= self._troubled.keys()
+        for code in old.codes if old else ():
+            self._troubled[code].remove(name)
+        for code in new.codes if new else ():
+            self._troubled[code].add(name)
         if new:
             self._entries[name] = new
             if not new.quiet:
@@ -111,7 +127,7 @@ class Census:
         if recovery.counted:
             self._reserved.add(name)
         if recovery.HasField("replace_time"):
-            self._replacements[recovery.id] = seconds(recovery.replace_time)
+            self.replacements[recovery.id] = seconds(recovery.replace_time)
 
     def unreserve(self, name: str) -> None:
         """Before the next `settle`, `note` what was stored."""
@@ -126,64 +142,84 @@ class Census:
             return set()
         self._settled_for = config
         granted, full, in_outage = self._granted, self._full, self._outages
-        self._replacements = {key: time for key, time in self._replacements.items() if now < time + DAY}
+        self.replacements = {key: time for key, time in self.replacements.items() if now < time + DAY}
         self._replacing = any(entry.replacing for entry in self._active.values())
         self._find_outages(now)
         self._share_budget(config)
         changed = (granted ^ self._granted) | {name for name, _ in full.items() ^ self._full.items()}
         return changed | {name for name, _ in in_outage.items() ^ self._outages.items()}
 
-    def limits(self, node: Node, config: recovery_config.Recovery, *, enforce: bool, pause: Order | None) -> Limits:
+    def limits(
+        self,
+        node: Node,
+        config: recovery_config.Recovery,
+        *,
+        enforce: bool,
+        pause: Order | None,
+        scope: Selector | HostList | None = None,
+    ) -> Limits:
         # Its own may be left from a decision that could not be stored.
-        times = sorted(time for key, time in self._replacements.items() if key != node.recovery.id)
+        times = sorted(time for key, time in self.replacements.items() if key != node.recovery.id)
         name, cap = node.name, config.max_replacements_per_day
         next_replacement = math.inf if cap == 0 else times[-cap] + DAY if len(times) >= cap else 0.0
         slot, full = name in self._granted, self._full.get(name, "")
         return Limits(
-            config, enforce, pause, slot, full, self._outages.get(name, ()), next_replacement, self._replacing
+            config, enforce, pause, slot, full, self._outages.get(name, ()), next_replacement, self._replacing, scope
         )
 
     @property
     def unavailable(self) -> int:
         return sum(entry.out for entry in self._active.values())
 
+    @property
+    def in_scope(self) -> int:
+        return self._in_scope.total()
+
     def budget(self, config: recovery_config.Recovery) -> int:
-        return config.max_unavailable.of(self._in_scope.total())
+        return config.max_unavailable.of(self.in_scope)
 
     def outage_sizes(self) -> Mapping[str, int]:
         return collections.Counter(code for codes in self._outages.values() for code in codes)
 
     def _find_outages(self, now: float) -> None:
         # Quick repairs must not hide that the trouble is spreading, so those count for the length of a window.
-        self._repaired = {key: onset for key, onset in self._repaired.items() if now < onset.time + outages.WINDOW}
+        for key in [key for key, onset in self._repaired.items() if now >= onset.time + outages.WINDOW]:
+            del self._repaired[key]
+            self._stale.add(key[0])
         self.valid_until = min((onset.time + outages.WINDOW for onset in self._repaired.values()), default=math.inf)
-        by_code: dict[str, dict[str, Onset]] = collections.defaultdict(dict)
-        for (code, name), onset in self._repaired.items():
-            by_code[code][name] = onset
-        present: dict[str, set[str]] = collections.defaultdict(set)
-        absences: dict[str, list[tuple[str, float]]] = collections.defaultdict(list)
-        for name, entry in self._active.items():
-            for code, time in entry.absences:
-                absences[code].append((name, time))
-            for code, time in sorted(entry.onsets, reverse=True):  # the earliest wins
-                by_code[code][name] = Onset(time, name, entry.domain, code in entry.outages)
-                present[code].add(name)
+        while self._stale:
+            code = self._stale.pop()
+            self._struck[code] = self._members(code)
+            for by_code in (self._struck, self._troubled):
+                if not by_code[code]:
+                    del by_code[code]
         self._outages = {}
-        for code in sorted(by_code):
-            struck = outages.members(list(by_code[code].values()), self._listed.total(), self._listed)
-            latest = max((by_code[code][name].time for name in struck), default=-math.inf)
-            swept_along = {name for name, time in absences[code] if time <= latest + outages.WINDOW}
-            for name in (struck & present[code]) | swept_along:
+        for code, names in sorted(self._struck.items()):
+            for name in names:
                 self._outages[name] = (*self._outages.get(name, ()), code)
+
+    def _members(self, code: str) -> set[str]:
+        present, absences = {}, []
+        for name in self._troubled[code]:
+            entry = self._entries[name]
+            absences += [(name, time) for its, time in entry.absences if its == code]
+            if times := [time for its, time in entry.onsets if its == code]:
+                present[name] = Onset(min(times), name, entry.domain, code in entry.outages)
+        onsets = {name: onset for (its, name), onset in self._repaired.items() if its == code} | present
+        struck = outages.members(list(onsets.values()), self._listed.total(), self._listed)
+        latest = max((onsets[name].time for name in struck), default=-math.inf)
+        return (struck & present.keys()) | {name for name, time in absences if time <= latest + outages.WINDOW}
 
     def _share_budget(self, config: recovery_config.Recovery) -> None:
         entries = self._entries
+        claims = [(name in self._outages, e.claim, name) for name, e in self._active.items() if e.claim]
+        self._granted, self._full = set(), {}
+        if not claims:
+            return
         taken = {name for name, entry in self._active.items() if entry.out} | (self._reserved & entries.keys())
         by_domain = collections.Counter(entries[name].domain for name in taken)
         out, budget = len(taken), self.budget(config)
         domain_share = config.max_unavailable_per_domain or config.max_unavailable
-        claims = [(name in self._outages, e.claim, name) for name, e in self._active.items() if e.claim]
-        self._granted, self._full = set(), {}
         for _, _, name in sorted(claims):
             domain = entries[name].domain
             local = domain_share.of(self._in_scope[domain])

@@ -7,20 +7,23 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 
 from nodemend.adapters import Machines, Scheduler
+from nodemend.config import AggregatorConfig
 from nodemend.policy import serious
 from nodemend.v1.cluster_pb2 import Mandate, Node
-from nodemend.v1.recovery_pb2 import REASON_INTERNAL_ERROR, Order, Plan
+from nodemend.v1.recovery_pb2 import REASON_INTERNAL_ERROR, Episode, Order, Plan
+from nodemend.v1.trial_pb2 import PreviewConfigResponse
 from nodemend_aggregator import records, telemetry, views
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
-from nodemend_aggregator.recovery import census, planner
+from nodemend_aggregator.recovery import census, planner, preview
 from nodemend_aggregator.recovery.actions import Actions
 from nodemend_aggregator.recovery.case import Case
-from nodemend_aggregator.recovery.values import Action, Decision, Limits, Observation, Result
+from nodemend_aggregator.recovery.observer import Observer
+from nodemend_aggregator.recovery.values import Action, Decision, Limits, Observation
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
 
@@ -28,7 +31,7 @@ log = logging.getLogger(__name__)
 SWEEP_SECONDS = 300.0  # every node is planned this often, whatever was missed and however the wall clock has jumped
 SWEEP_NODES = 100  # at a time
 PLANS = 100  # in the fleet's queue at a time, so that a report does not wait for the whole fleet to be planned
-BURST, BURST_SECONDS = 20, 1.0  # more nodes than that, within that time
+BURST, BURST_SECONDS = 5, 1.0  # more nodes than that, within that time
 RETRY_SECONDS = 1.0  # while the store fails
 
 
@@ -45,7 +48,9 @@ class Controller:
         *,
         replacements: Mapping[str, float] = {},
         pause: Order | None = None,
+        episodes: Iterable[Episode] = (),
         own_host: str = "",
+        sweep_seconds: float = SWEEP_SECONDS,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.census = census.Census(replacements)
@@ -54,9 +59,9 @@ class Controller:
         self._fleet = fleet
         self._settings = settings
         self._scheduler = scheduler
-        self._machines = machines
         self._actions = Actions(fleet, settings, links, scheduler, machines)
-        self._own_host = own_host
+        self._observer = Observer(fleet, scheduler, machines, episodes, own_host)
+        self._sweep_seconds = sweep_seconds
         self._clock = clock
         self._tasks = asyncio.TaskGroup()
         self._planning = asyncio.Semaphore(PLANS)
@@ -65,7 +70,7 @@ class Controller:
         self._has_read = asyncio.Event()
         self._again: dict[str, bool] = {}  # for each node that has a worker, whether it changed meanwhile
         self._lately: collections.deque[float] = collections.deque(maxlen=BURST + 1)  # when new work began
-        self._results: dict[str, Mapping[Action, Result]] = {}
+        self._results = self._observer.results
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def changed(self, name: str | None = None) -> None:
@@ -83,11 +88,22 @@ class Controller:
         return Case(node, self._observe(record), self._limits(record), self._clock())
 
     def labels(self, name: str) -> Mapping[str, str] | None:
-        """The scheduler's, for the policy. None when they cannot be told."""
-        standing = self._scheduler.standing(name) if self._scheduler and not self._scheduler.unreadable else None
-        if standing is None:
-            return None
-        return {key: standing.labels[key] for key in self._settings.policy.label_names if key in standing.labels}
+        return self._observer.labels(name, self._settings.policy)
+
+    async def preview(self, config: AggregatorConfig) -> PreviewConfigResponse:
+        """Raises the ConfigError that a reload would."""
+        fleet, (config, warning) = self._fleet, self._settings.config.reloaded(config)
+        nodes = {name: (record, fleet.presence[name]) for name, record in fleet.records.items() if not record.simulated}
+        both = self._settings.other(self._settings.config), self._settings.other(config)
+        answer = await preview.compare(nodes, self._observer, both, self.census.replacements, self.pause, self._clock())
+        unreadable = self._scheduler.unreadable if self._scheduler else ""
+        held_back = (
+            f"no plan can be made now: {unreadable}"
+            if unreadable
+            else self.pause and "recovery is paused, so nothing is begun"
+        )
+        answer.warnings.extend(filter(None, [warning, held_back]))
+        return answer
 
     def is_listed(self, name: str) -> bool:
         return bool(self._scheduler and not self._scheduler.unreadable and self._scheduler.standing(name))
@@ -118,7 +134,8 @@ class Controller:
 
     async def _keep_sweeping(self) -> None:
         while True:
-            await asyncio.sleep(SWEEP_SECONDS)
+            await asyncio.sleep(self._sweep_seconds)
+            self._observer.episodes.prune(self._clock())
             for index, name in enumerate(list(self._fleet.records), 1):
                 self.changed(name)
                 if index % SWEEP_NODES == 0:
@@ -174,7 +191,7 @@ class Controller:
             timer.cancel()
         if name not in self._fleet.records or not self._results.get(name):
             self._results.pop(name, None)
-        if name in self._fleet.records and wake < self._clock() + SWEEP_SECONDS:
+        if name in self._fleet.records and wake < self._clock() + self._sweep_seconds:
             delay = max(0, wake - self._clock()) + 0.002  # timers are rounded to the millisecond
             self._timers[name] = asyncio.get_running_loop().call_later(delay, self.changed, name)
 
@@ -191,7 +208,8 @@ class Controller:
 
         def edit(record: Node) -> records.Outcome:
             self._take_census()
-            now, settings, seen = self._clock(), self._settings, self._observe(record)
+            self._observer.episodes.note(record.track.episode)
+            now, settings, seen = self._clock(), self._settings, self._observe(record, past=True)
             # After a reload or a change of labels, the plan must not run ahead of the new verdicts.
             moment = datetime.fromtimestamp(now, UTC)
             judged = records.rejudge(record, settings.policy, settings.disabled, moment, self.labels(name))
@@ -224,32 +242,15 @@ class Controller:
             self._fleet.announce(name)
         return decision, seen
 
-    def _observe(self, record: Node) -> Observation:
-        name, scheduler = record.name, self._scheduler
-        return Observation(
-            standing=scheduler.standing(name) if scheduler else None,
-            unreadable=scheduler.unreadable if scheduler else "",
-            has_scheduler=scheduler is not None,
-            restored=self._fleet.presence[name].restored,
-            own_host=_same_host(name.lower(), self._own_host.lower()),
-            relayed=scheduler.relay.kinds if scheduler and scheduler.relay else (),
-            told=scheduler.relay.told if scheduler and scheduler.relay else (),
-            joins=bool(self.membership and self.membership.joins),
-            delete_after=self.membership.delete_after if self.membership else None,
-            remedies=self._machines.remedies(record) if self._machines else (),
-            results=self._results.get(name, {}),
-        )
+    def _observe(self, record: Node, *, past: bool = False) -> Observation:
+        return self._observer.observe(record, self._fleet.presence[record.name], past=past)
 
     def _limits(self, record: Node) -> Limits:
-        config = self._settings.config
-        limits = self.census.limits(record, config.recovery, enforce=config.mode == "enforce", pause=self.pause)
-        return dataclasses.replace(limits, scope=self._settings.scope)
+        settings = self._settings
+        return self.census.limits(
+            record, settings.config.recovery, enforce=settings.enforcing, pause=self.pause, scope=settings.scope
+        )
 
 
 def _in_hand(record: Node) -> bool:
     return record.HasField("hold") or record.HasField("repair") or bool(record.recovery.phase)
-
-
-def _same_host(one: str, other: str) -> bool:
-    """Either may lack its domain."""
-    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")

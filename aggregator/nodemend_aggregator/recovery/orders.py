@@ -11,6 +11,7 @@ from nodemend_aggregator import records
 from nodemend_aggregator.records import Outcome
 from nodemend_aggregator.recovery import gates
 from nodemend_aggregator.recovery.case import Case, signature
+from nodemend_aggregator.recovery.episodes import hardware
 from nodemend_aggregator.recovery.values import Remedy
 
 _BEING_REPAIRED = (pb.PHASE_STOPPING, pb.PHASE_REMOVING, pb.PHASE_REPLACING)
@@ -47,9 +48,11 @@ def release(before: Node, order: pb.Order) -> Outcome:
     return Outcome(record)
 
 
-def clear(before: Node, ids: Collection[str], order: pb.Order) -> Outcome:
+def clear(before: Node, ids: Collection[str], order: pb.Order, *, pardon: bool = False) -> Outcome:
     """It is also the decision that a hold by policy waits for, and it accepts the loss of a device."""
     outcome = records.clear(before, ids, order.time.ToDatetime(UTC))
+    if outcome.record and pardon:
+        _pardon(outcome.record, order)
     if outcome.record and before.recovery.phase:
         recovery = outcome.record.recovery
         recovery.ClearField("held_level")
@@ -62,6 +65,14 @@ def clear(before: Node, ids: Collection[str], order: pb.Order) -> Outcome:
             text = f"the replacement is called off: cleared {signature(order)}"
             recovery.failure.CopyFrom(pb.Step(time=order.time, reason=pb.REASON_FAULT_ENDED, text=text))
     return outcome
+
+
+def _pardon(record: Node, order: pb.Order) -> None:
+    """It is stored as an episode, so that it follows the machine as they do."""
+    episode = pb.Episode(node=record.name, start_time=order.time, end_time=order.time, pardon=True)
+    episode.hardware = hardware(record)
+    record.track.episode.CopyFrom(episode)
+    record.track.ClearField("repeats")
 
 
 def recover(before: Node, remedy: Remedy, urgent: bool, order: pb.Order) -> Outcome:

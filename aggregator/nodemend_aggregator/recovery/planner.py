@@ -8,7 +8,17 @@ from collections.abc import Callable
 
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
-from nodemend_aggregator.recovery import bookkeeping, drain, mandate, membership, phases, power, proof, service
+from nodemend_aggregator.recovery import (
+    bookkeeping,
+    drain,
+    mandate,
+    membership,
+    offenders,
+    phases,
+    power,
+    proof,
+    service,
+)
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Decision, Limits, Move, Observation, Step
 
@@ -31,6 +41,7 @@ _PHASES: dict[phases.Phase, Callable[[Case], Step]] = {
 
 def plan(node: Node, seen: Observation, limits: Limits, now: float) -> Decision:
     case = Case(node, seen, limits, now)
+    forgiven = offenders.review(case)
     if case.recovery.phase:
         bookkeeping.gather_evidence(case)
     for _ in range(2 * len(_PHASES)):
@@ -38,13 +49,15 @@ def plan(node: Node, seen: Observation, limits: Limits, now: float) -> Decision:
         if not isinstance(step, Move):
             break
         bookkeeping.move(case, step)
+        if step.phase == pb.PHASE_DONE:
+            forgiven = offenders.review(case)
     assert not isinstance(step, Move), f"{node.name} goes round in circles: {step}"
     step = membership.with_address(case, step)
     bookkeeping.explain(case, step)
     if case.node.plan.reason == node.plan.reason and node.HasField("plan"):
         case.node.plan.start_time.CopyFrom(node.plan.start_time)
     times = [mandate.settle(case), step.wake, step.due or math.inf, case.unready_due if case.unready else math.inf]
-    wake = min(time for time in (*times, math.inf) if time > now or time == step.wake)
+    wake = min(time for time in (*times, forgiven, math.inf) if time > now or time == step.wake)
     # A look is good for one decision.
     results = {action: r for action, r in case.results.items() if action != Action.LOOK or r.error}
     return Decision(case.node, step.action, wake, results, step.jobs)

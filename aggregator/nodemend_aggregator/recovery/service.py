@@ -103,18 +103,20 @@ def _onlooker(case: Case) -> Stay:
     assert stay
     if not case.in_scope:
         return stay
-    course = f"enforce would {_course(case)}"
+    whole = course(case)
+    then = f"enforce would {whole}"
     if case.limits.outages:
-        course = f"enforce would at most cordon it, because of an outage: {', '.join(case.limits.outages)}"
+        then = f"enforce would at most cordon it, because of an outage: {', '.join(case.limits.outages)}"
     elif case.limits.full:
-        course = f"enforce would wait, because {case.limits.full}; then it would {_course(case)}"
-    return dataclasses.replace(stay, text=f"{case.summary}, but {stay.text}", next=course)
+        then = f"enforce would wait, because {case.limits.full}; then it would {whole}"
+    return dataclasses.replace(stay, text=f"{case.summary}, but {stay.text}", next=then)
 
 
-def _course(case: Case) -> str:
+def course(case: Case, first: str = "cordon it") -> str:
+    """What its troubles lead to, in words."""
     remedy, hold = case.remedy()
     repair = remedy in (REMEDY_RESTART, REMEDY_REPLACE)
-    parts = ["cordon it", *(["have Volcano move its jobs"] if case.critical and not case.urgent else [])]
+    parts = [first, *(["have Volcano move its jobs"] if case.critical and not case.urgent else [])]
     if repair and not case.urgent:
         parts.append("wait for its jobs")
     if repair or case.urgent:

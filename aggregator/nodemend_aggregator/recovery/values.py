@@ -68,6 +68,8 @@ class Observation:
     delete_after: float | None = None
     remedies: Collection[Remedy] = ()
     results: Mapping[Action, Result] = dataclasses.field(default_factory=dict)
+    episodes: Sequence[recovery_pb2.Episode] = ()  # of its hardware, in no order
+    outage_onsets: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)  # by trouble, in order
 
     def same_view(self, other: "Observation") -> bool:
         return (self.standing, self.unreadable) == (other.standing, other.unreadable)

@@ -14,6 +14,7 @@ from alembic.script import ScriptDirectory
 
 from nodemend.errors import ConfigError, NodemendError
 from nodemend.text import printable
+from nodemend_aggregator.store.change import StoreError
 
 FILE_NAME = "nodemend.db"
 MOVED = "nodemend.db.moved"  # an empty file: all that is in the SQLite store is in PostgreSQL too
@@ -27,10 +28,6 @@ _LIBPQ = {
 }
 _VERSIONS = sa.table("alembic_version", sa.column("version_num"))
 _SCHEMA_LOCK = int.from_bytes(b"nodemend")
-
-
-class StoreError(NodemendError):
-    pass
 
 
 @contextlib.contextmanager

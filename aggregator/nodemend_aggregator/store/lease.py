@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from nodemend.errors import NodemendError
 from nodemend.text import printable, span
 from nodemend_aggregator.store import database
-from nodemend_aggregator.store.database import StoreError
+from nodemend_aggregator.store.change import StoreError
 from nodemend_aggregator.store.schema import lease
 
 T = TypeVar("T")

@@ -58,6 +58,14 @@ orders = sa.Table(
     sqlite_autoincrement=True,
 )
 
+episodes = sa.Table(
+    "episodes",
+    metadata,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("started", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),  # a nodemend.v1.Episode
+)
+
 certificates = sa.Table(
     "certificates",
     metadata,

@@ -2,8 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -13,12 +11,12 @@ import sqlalchemy as sa
 from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import ListHistoryRequest, ListOrdersRequest, ListRecoveriesRequest, Node
 from nodemend.v1.fault_pb2 import Fault
-from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, VERB_RESUME, Order, Recovery
+from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, VERB_RESUME, Episode, Order, Recovery
 from nodemend_aggregator import telemetry
 from nodemend_aggregator.store import database
-from nodemend_aggregator.store.database import StoreError
+from nodemend_aggregator.store.change import Change, StoreError
 from nodemend_aggregator.store.lease import Lease
-from nodemend_aggregator.store.schema import certificates, history, nodes, orders, receipts, recoveries
+from nodemend_aggregator.store.schema import certificates, episodes, history, nodes, orders, receipts, recoveries
 
 __all__ = ["Change", "Store", "StoreError", "write_orders"]
 T = TypeVar("T")
@@ -27,6 +25,10 @@ PRUNE_ROWS = 2000  # in one transaction, so that reports get in between
 _PUT_NODE = sa.text(
     "INSERT INTO nodes (name, record) VALUES (:name, :record) ON CONFLICT (name) DO UPDATE SET record = excluded.record"
 )
+_PUT_EPISODE = sa.text(
+    "INSERT INTO episodes (node, started, body) VALUES (:node, :started, :body)"
+    " ON CONFLICT (node, started) DO UPDATE SET body = excluded.body"
+)
 _ADD_FAULT = history.insert()
 _UPDATE_FAULT = history.update().where(
     history.c.node == sa.bindparam("of"), history.c.fault_id == sa.bindparam("id"), history.c.ended.is_(None)
@@ -34,36 +36,6 @@ _UPDATE_FAULT = history.update().where(
 _UPDATE_RECOVERY = recoveries.update().where(recoveries.c.id == sa.bindparam("of"))
 _PAUSES = orders.alias()
 _LAST_PAUSE = sa.select(sa.func.max(_PAUSES.c.position)).where(_PAUSES.c.node == "").scalar_subquery()
-
-
-@dataclasses.dataclass(frozen=True)
-class Change:
-    name: str
-    before: Node | None
-    after: Node | None
-    ended: Sequence[Fault]
-    finished: Recovery | None = None
-    order: Order | None = None
-
-    @functools.cached_property
-    def _continuing(self) -> dict[str, Fault]:
-        over = {fault.id for fault in self.ended}
-        return {fault.id: fault for fault in (self.before or Node()).faults if fault.id not in over}
-
-    @property
-    def begun(self) -> list[Fault]:
-        return [fault for fault in (self.after or Node()).faults if fault.id not in self._continuing]
-
-    @property
-    def altered(self) -> list[Fault]:
-        return [fault for fault in (self.after or Node()).faults if self._continuing.get(fault.id, fault) != fault]
-
-    @property
-    def recoveries(self) -> list[Recovery]:
-        """Those that changed, oldest first."""
-        present = (self.after or Node()).recovery
-        changed = present.phase and present != (self.before or Node()).recovery
-        return [*([self.finished] if self.finished else []), *([present] if changed else [])]
 
 
 class Store:
@@ -82,8 +54,6 @@ class Store:
         return await self._run(lambda db: [Node.FromString(blob) for blob in db.scalars(sa.select(nodes.c.record))])
 
     async def save(self, changes: Sequence[Change]) -> None:
-        """All of them or none."""
-
         def write(db: sa.Connection) -> None:
             _write_nodes(db, changes)
             for change in changes:
@@ -157,6 +127,12 @@ class Store:
         """When each began, by its recovery's id."""
         query = sa.select(recoveries.c.id, recoveries.c.replaced).where(recoveries.c.replaced >= _microseconds(since))
         return await self._run(lambda db: {key: time / 1e6 for key, time in db.execute(query)})
+
+    async def episodes(self) -> list[Episode]:
+        return await self._run(lambda db: [Episode.FromString(blob) for blob in db.scalars(sa.select(episodes.c.body))])
+
+    async def prune_episodes(self, begun_before: datetime) -> None:
+        await self._delete(episodes.delete().where(episodes.c.started < _microseconds(begun_before)))
 
     async def prune(self, ended_before: datetime, keep: int) -> None:
         """Deletes what ended too long ago, and faults that are not among the newest `keep`. What is present stays."""
@@ -237,6 +213,10 @@ def _write_history(db: sa.Connection, change: Change) -> None:
         db.execute(_ADD_FAULT, row)
     for recovery in change.recoveries:
         _write_recovery(db, recovery)
+    episode = (change.after or Node()).track.episode
+    if episode.node and episode != (change.before or Node()).track.episode:
+        started = episode.start_time.ToMicroseconds()
+        db.execute(_PUT_EPISODE, {"node": episode.node, "started": started, "body": episode.SerializeToString()})
     if change.order:
         write_orders(db, [change.order])
 

@@ -1,6 +1,5 @@
 """`nodes`, `faults`, `watch`, `explain` and `history`, which only read."""
 
-import json
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ import grpc
 
 from nodemend.client import ClientError
 from nodemend.config import NodeName
+from nodemend.export import write as export_line
 from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.fault_pb2 import Verdict
@@ -139,7 +139,7 @@ def explain(node: str, address: str, output: str) -> None:
     "--since", type=options.Parsed(Seconds, "DURATION"), help="Only what was present within this time, such as 7d."
 )
 @_kinds
-@click.option("--export", is_flag=True, help="One JSON object a line: node, kind, code, start and end.")
+@click.option("--export", is_flag=True, help="One fault a line, for `nodemend replay`.")
 @options.aggregator
 @options.output
 def history(node: str, since: Seconds | None, kinds: list[str], export: bool, address: str, output: str) -> None:
@@ -148,10 +148,12 @@ def history(node: str, since: Seconds | None, kinds: list[str], export: bool, ad
     with orders.client(address) as client:
         listed = client.history(node, since=start, kinds=kinds)
         if export:
+            labels = {
+                each.name: {**each.labels, **each.scheduler_labels}
+                for each in client.nodes(pb.NodeFilter(names=[node] * bool(node)))
+            }
             for fault in listed:
-                end = fault.end_time.ToJsonString() if fault.HasField("end_time") else None
-                line = {"node": fault.node, "kind": fault.kind, "code": fault.code}
-                click.echo(json.dumps(line | {"start": fault.start_time.ToJsonString(), "end": end}))
+                click.echo(export_line(fault, labels.get(fault.node, {})))
             return
         past = pb.History(faults=listed)
         if not kinds:

@@ -1,4 +1,4 @@
-"""`check`, `scan` and `config check`, which need no aggregator."""
+"""`check` and `scan`, which need no aggregator."""
 
 import asyncio
 import logging
@@ -7,11 +7,10 @@ from pathlib import Path
 
 import click
 
-from nodemend import yamlfile
-from nodemend.config import AgentConfig, AggregatorConfig, load_policy
-from nodemend.errors import ConfigError, NodemendError
+from nodemend.config import AgentConfig, load_policy
+from nodemend.errors import NodemendError
 from nodemend.kinds import among
-from nodemend.policy import Policy, serious
+from nodemend.policy import serious
 from nodemend.v1.fault_pb2 import CHECK_STATE_OK, Verdict
 from nodemend_cli import options
 from nodemend_cli.output import emit
@@ -85,41 +84,3 @@ def _print(verdict: Verdict, output: str, if_clean: str) -> None:
     tables.show(tables.faults(verdict.faults, {}) if verdict.faults else if_clean)
     if verdict.checks:
         tables.show("", tables.checks(verdict.checks))
-
-
-@click.group()
-def config() -> None:
-    """Work with configuration files."""
-
-
-@config.command("check")
-@click.argument("file", type=options.PATH)
-@click.option("--agent", is_flag=True, help="The file is an agent's, not the aggregator's.")
-def check_config(file: Path, agent: bool) -> None:
-    """Say whether a configuration file would be accepted. Nothing is contacted."""
-    from nodemend.adapters import configured_machines, configured_publishers
-    from nodemend_agent.checks.catalogue import all_checks
-
-    if agent:
-        all_checks(yamlfile.load(file, AgentConfig), Policy(), follow=False)  # reads the monitor files that it names
-    else:
-        try:
-            settings = yamlfile.load(file, AggregatorConfig)
-        except ConfigError as error:
-            raise (
-                ConfigError(f"{error} (for an agent's file, pass --agent)") if _suits_an_agent(file) else error
-            ) from None
-        configured_publishers(settings)
-        configured_machines(settings)
-        load_policy(file)  # reads the levels that it names
-        for warning in settings.warnings():
-            click.echo(f"warning: {warning}", err=True)
-    click.echo(f"{file}: ok")
-
-
-def _suits_an_agent(file: Path) -> bool:
-    try:
-        yamlfile.load(file, AgentConfig)
-    except ConfigError:
-        return False
-    return True

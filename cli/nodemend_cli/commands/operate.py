@@ -62,12 +62,13 @@ def _waived(node: Node) -> str:
 @click.command()
 @_nodes
 @click.option("--fault", "ids", multiple=True, metavar="ID", help="Only this fault, as `nodemend faults` names it.")
+@click.option("--pardon", is_flag=True, help="Also stop counting their failures so far, as after a part is swapped.")
 @orders.options
-def clear(nodes: list[str], ids: list[str], reason: str, address: str) -> None:
+def clear(nodes: list[str], ids: list[str], pardon: bool, reason: str, address: str) -> None:
     """End faults that you have dealt with. One that occurs again comes back."""
     with orders.client(address) as client:
-        count = client.clear(*nodes, ids=list(map(printable, ids)), reason=reason)
-    click.echo(f"Cleared {count} fault{'' if count == 1 else 's'}.")
+        count = client.clear(*nodes, ids=list(map(printable, ids)), reason=reason, pardon=pardon)
+    click.echo(f"Cleared {count} fault{'' if count == 1 else 's'}." + " Earlier failures no longer count." * pardon)
 
 
 @click.command()

@@ -109,6 +109,8 @@ class _AttentionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attention.V
     """Its certificate expires soon, has expired or is revoked."""
     ATTENTION_CONTESTED: _Attention.ValueType  # 8
     """Two live machines claim its name."""
+    ATTENTION_REPEAT_OFFENDER: _Attention.ValueType  # 9
+    """It keeps failing."""
 
 class Attention(_Attention, metaclass=_AttentionEnumTypeWrapper):
     """Why a person should look at a node."""
@@ -131,6 +133,8 @@ ATTENTION_CERTIFICATE: Attention.ValueType  # 7
 """Its certificate expires soon, has expired or is revoked."""
 ATTENTION_CONTESTED: Attention.ValueType  # 8
 """Two live machines claim its name."""
+ATTENTION_REPEAT_OFFENDER: Attention.ValueType  # 9
+"""It keeps failing."""
 Global___Attention: _TypeAlias = Attention  # noqa: Y015
 
 class _Mandate:
@@ -239,6 +243,7 @@ class Node(_message.Message):
     MANDATE_FIELD_NUMBER: _builtins.int
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     RIVAL_FIELD_NUMBER: _builtins.int
+    KNOWN_TIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that the scheduler knows it by."""
     health: Global___Health.ValueType
@@ -335,6 +340,10 @@ class Node(_message.Message):
     def rival(self) -> Global___Rival:
         """Set while a second live agent claims its name. Nothing is done to either machine."""
 
+    @_builtins.property
+    def known_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when this machine has had this name."""
+
     def __init__(
         self,
         *,
@@ -366,10 +375,11 @@ class Node(_message.Message):
         mandate: Global___Mandate.ValueType = ...,
         certificate: _access_pb2.Certificate | None = ...,
         rival: Global___Rival | None = ...,
+        known_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "certificate", b"certificate", "hold", b"hold", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "track", b"track"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "certificate", b"certificate", "hold", b"hold", "known_time", b"known_time", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "track", b"track"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "certificate", b"certificate", "checks", b"checks", "clearances", b"clearances", "faults", b"faults", "health", b"health", "hold", b"hold", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "certificate", b"certificate", "checks", b"checks", "clearances", b"clearances", "faults", b"faults", "health", b"health", "hold", b"hold", "known_time", b"known_time", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1036,10 +1046,13 @@ class ClearFaultsRequest(_message.Message):
     IDS_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    PARDON_FIELD_NUMBER: _builtins.int
     by: _builtins.str
     """Who orders it."""
     reason: _builtins.str
     """Why."""
+    pardon: _builtins.bool
+    """Their episodes so far no longer count towards recovery.repeat_offender either."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes, at least one."""
@@ -1055,10 +1068,11 @@ class ClearFaultsRequest(_message.Message):
         ids: _abc.Iterable[_builtins.str] | None = ...,
         by: _builtins.str = ...,
         reason: _builtins.str = ...,
+        pardon: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "ids", b"ids", "nodes", b"nodes", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "ids", b"ids", "nodes", b"nodes", "pardon", b"pardon", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

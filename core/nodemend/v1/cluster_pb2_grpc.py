@@ -6,6 +6,7 @@ import warnings
 from nodemend.v1 import access_pb2 as nodemend_dot_v1_dot_access__pb2
 from nodemend.v1 import cluster_pb2 as nodemend_dot_v1_dot_cluster__pb2
 from nodemend.v1 import slurm_pb2 as nodemend_dot_v1_dot_slurm__pb2
+from nodemend.v1 import trial_pb2 as nodemend_dot_v1_dot_trial__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -75,6 +76,11 @@ class ClusterServiceStub:
                 '/nodemend.v1.ClusterService/ListOrders',
                 request_serializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersRequest.SerializeToString,
                 response_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersResponse.FromString,
+                _registered_method=True)
+        self.PreviewConfig = channel.unary_unary(
+                '/nodemend.v1.ClusterService/PreviewConfig',
+                request_serializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigResponse.FromString,
                 _registered_method=True)
         self.ClearFaults = channel.unary_unary(
                 '/nodemend.v1.ClusterService/ClearFaults',
@@ -205,6 +211,14 @@ class ClusterServiceServicer:
 
     def ListOrders(self, request, context):
         """What operators have ordered, oldest first, a page at a time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PreviewConfig(self, request, context):
+        """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
+        one that a reload would refuse.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -353,6 +367,11 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     servicer.ListOrders,
                     request_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersRequest.FromString,
                     response_serializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersResponse.SerializeToString,
+            ),
+            'PreviewConfig': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewConfig,
+                    request_deserializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigResponse.SerializeToString,
             ),
             'ClearFaults': grpc.unary_unary_rpc_method_handler(
                     servicer.ClearFaults,
@@ -624,6 +643,33 @@ class ClusterService:
             '/nodemend.v1.ClusterService/ListOrders',
             nodemend_dot_v1_dot_cluster__pb2.ListOrdersRequest.SerializeToString,
             nodemend_dot_v1_dot_cluster__pb2.ListOrdersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PreviewConfig(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/PreviewConfig',
+            nodemend_dot_v1_dot_trial__pb2.PreviewConfigRequest.SerializeToString,
+            nodemend_dot_v1_dot_trial__pb2.PreviewConfigResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,6 +8,7 @@ from grpc import aio as _aio
 from nodemend.v1 import access_pb2 as _access_pb2
 from nodemend.v1 import cluster_pb2 as _cluster_pb2
 from nodemend.v1 import slurm_pb2 as _slurm_pb2
+from nodemend.v1 import trial_pb2 as _trial_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -54,6 +55,10 @@ class ClusterServiceStub:
     """Past and present recoveries in the order in which they began, a page at a time."""
     ListOrders: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ListOrdersRequest, _cluster_pb2.ListOrdersResponse]
     """What operators have ordered, oldest first, a page at a time."""
+    PreviewConfig: _grpc.UnaryUnaryMultiCallable[_trial_pb2.PreviewConfigRequest, _trial_pb2.PreviewConfigResponse]
+    """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
+    one that a reload would refuse.
+    """
     ClearFaults: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ClearFaultsRequest, _cluster_pb2.ClearFaultsResponse]
     """Ends faults that a person has dealt with. One that occurs again comes back."""
     RunChecks: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.RunChecksRequest, _cluster_pb2.RunChecksResponse]
@@ -111,6 +116,10 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     """Past and present recoveries in the order in which they began, a page at a time."""
     ListOrders: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ListOrdersRequest, _cluster_pb2.ListOrdersResponse]  # type: ignore[assignment]
     """What operators have ordered, oldest first, a page at a time."""
+    PreviewConfig: _aio.UnaryUnaryMultiCallable[_trial_pb2.PreviewConfigRequest, _trial_pb2.PreviewConfigResponse]  # type: ignore[assignment]
+    """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
+    one that a reload would refuse.
+    """
     ClearFaults: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ClearFaultsRequest, _cluster_pb2.ClearFaultsResponse]  # type: ignore[assignment]
     """Ends faults that a person has dealt with. One that occurs again comes back."""
     RunChecks: _aio.UnaryUnaryMultiCallable[_cluster_pb2.RunChecksRequest, _cluster_pb2.RunChecksResponse]  # type: ignore[assignment]
@@ -207,6 +216,16 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_cluster_pb2.ListOrdersResponse, _abc.Awaitable[_cluster_pb2.ListOrdersResponse]]:
         """What operators have ordered, oldest first, a page at a time."""
+
+    @_abc_1.abstractmethod
+    def PreviewConfig(
+        self,
+        request: _trial_pb2.PreviewConfigRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_trial_pb2.PreviewConfigResponse, _abc.Awaitable[_trial_pb2.PreviewConfigResponse]]:
+        """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
+        one that a reload would refuse.
+        """
 
     @_abc_1.abstractmethod
     def ClearFaults(

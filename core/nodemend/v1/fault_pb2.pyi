@@ -370,6 +370,8 @@ class Fault(_message.Message):
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     END_REASON_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    UNDER_MAINTENANCE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Names the fault on its node."""
     check: _builtins.str
@@ -400,6 +402,8 @@ class Fault(_message.Message):
     """The node that has it. Empty outside an aggregator."""
     end_reason: Global___EndReason.ValueType
     """Why it ended. Set only in the history."""
+    under_maintenance: _builtins.bool
+    """It began during `nodemend maintain`."""
     @_builtins.property
     def first_seen(self) -> _timestamp_pb2.Timestamp:
         """When it was first seen, by the node's clock. Not set for a saved log."""
@@ -428,6 +432,10 @@ class Fault(_message.Message):
     def end_time(self) -> _timestamp_pb2.Timestamp:
         """When it ended, by the aggregator's clock. Set only in the history."""
 
+    @_builtins.property
+    def machine(self) -> Global___Machine:
+        """The serial number and system UUID of the machine that has it. Not set outside an aggregator."""
+
     def __init__(
         self,
         *,
@@ -452,10 +460,12 @@ class Fault(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         end_reason: Global___EndReason.ValueType = ...,
+        machine: Global___Machine | None = ...,
+        under_maintenance: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "end_time", b"end_time", "expire_time", b"expire_time", "first_seen", b"first_seen", "last_seen", b"last_seen", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "end_time", b"end_time", "expire_time", b"expire_time", "first_seen", b"first_seen", "last_seen", b"last_seen", "machine", b"machine", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "code", b"code", "count", b"count", "details", b"details", "device", b"device", "end_reason", b"end_reason", "end_time", b"end_time", "ending", b"ending", "expire_time", b"expire_time", "first_seen", b"first_seen", "id", b"id", "kernel_lines", b"kernel_lines", "kind", b"kind", "last_seen", b"last_seen", "level", b"level", "message", b"message", "node", b"node", "remedy", b"remedy", "rule", b"rule", "start_time", b"start_time", "symptom", b"symptom"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "code", b"code", "count", b"count", "details", b"details", "device", b"device", "end_reason", b"end_reason", "end_time", b"end_time", "ending", b"ending", "expire_time", b"expire_time", "first_seen", b"first_seen", "id", b"id", "kernel_lines", b"kernel_lines", "kind", b"kind", "last_seen", b"last_seen", "level", b"level", "machine", b"machine", "message", b"message", "node", b"node", "remedy", b"remedy", "rule", b"rule", "start_time", b"start_time", "symptom", b"symptom", "under_maintenance", b"under_maintenance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

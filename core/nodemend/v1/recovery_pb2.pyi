@@ -293,6 +293,34 @@ REASON_CONTESTED: Reason.ValueType  # 47
 """Two live machines claim its name."""
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
+class _Excuse:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ExcuseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Excuse.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    EXCUSE_UNSPECIFIED: _Excuse.ValueType  # 0
+    """It has no excuse."""
+    EXCUSE_OUTAGE: _Excuse.ValueType  # 1
+    """It was part of an outage."""
+    EXCUSE_MAINTENANCE: _Excuse.ValueType  # 2
+    """It began under maintenance."""
+    EXCUSE_APPLICATION: _Excuse.ValueType  # 3
+    """A program causes it."""
+
+class Excuse(_Excuse, metaclass=_ExcuseEnumTypeWrapper):
+    """Why a fault says nothing against its machine."""
+
+EXCUSE_UNSPECIFIED: Excuse.ValueType  # 0
+"""It has no excuse."""
+EXCUSE_OUTAGE: Excuse.ValueType  # 1
+"""It was part of an outage."""
+EXCUSE_MAINTENANCE: Excuse.ValueType  # 2
+"""It began under maintenance."""
+EXCUSE_APPLICATION: Excuse.ValueType  # 3
+"""A program causes it."""
+Global___Excuse: _TypeAlias = Excuse  # noqa: Y015
+
 class _Verb:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -665,6 +693,8 @@ class Track(_message.Message):
     REPAIRED_FIELD_NUMBER: _builtins.int
     LISTED_BOOT_FIELD_NUMBER: _builtins.int
     REGISTERED_FIELD_NUMBER: _builtins.int
+    EPISODE_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
     scheduler_id: _builtins.str
     """The scheduler's id of the node that this agent belongs to."""
     restarts: _builtins.int
@@ -717,6 +747,16 @@ class Track(_message.Message):
     def repaired(self) -> _containers.MessageMap[_builtins.str, _timestamp_pb2.Timestamp]:
         """The start of each trouble that its last repair was for, since those still count towards an outage."""
 
+    @_builtins.property
+    def episode(self) -> Global___Episode:
+        """Its latest episode."""
+
+    @_builtins.property
+    def repeats(self) -> _containers.RepeatedCompositeFieldContainer[Global___Episode]:
+        """Empty unless it is a repeat offender. Then the latest 20 episodes that make it one, oldest first, each with only
+        its node, its start and the offences that count.
+        """
+
     def __init__(
         self,
         *,
@@ -737,14 +777,106 @@ class Track(_message.Message):
         repaired: _abc.Mapping[_builtins.str, _timestamp_pb2.Timestamp] | None = ...,
         listed_boot: _builtins.str = ...,
         registered: _builtins.bool = ...,
+        episode: Global___Episode | None = ...,
+        repeats: _abc.Iterable[Global___Episode] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lapse_time", b"lapse_time", "outage_time", b"outage_time", "release_time", b"release_time", "resume_time", b"resume_time", "silent_time", b"silent_time", "unready_time", b"unready_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "lapse_time", b"lapse_time", "outage_time", b"outage_time", "release_time", b"release_time", "resume_time", b"resume_time", "silent_time", b"silent_time", "unready_time", b"unready_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lapse_time", b"lapse_time", "listed_boot", b"listed_boot", "outage_time", b"outage_time", "outages", b"outages", "registered", b"registered", "relapses", b"relapses", "release_time", b"release_time", "repaired", b"repaired", "replacements", b"replacements", "restarts", b"restarts", "resume_time", b"resume_time", "scheduler_id", b"scheduler_id", "silent_time", b"silent_time", "suspended", b"suspended", "unready_state", b"unready_state", "unready_time", b"unready_time", "waivers", b"waivers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "lapse_time", b"lapse_time", "listed_boot", b"listed_boot", "outage_time", b"outage_time", "outages", b"outages", "registered", b"registered", "relapses", b"relapses", "release_time", b"release_time", "repaired", b"repaired", "repeats", b"repeats", "replacements", b"replacements", "restarts", b"restarts", "resume_time", b"resume_time", "scheduler_id", b"scheduler_id", "silent_time", b"silent_time", "suspended", b"suspended", "unready_state", b"unready_state", "unready_time", b"unready_time", "waivers", b"waivers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Track: _TypeAlias = Track  # noqa: Y015
+
+@_typing.final
+class Episode(_message.Message):
+    """One failure of a machine: from a fault above a notice until it has none, and any recovery from them is over."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    HARDWARE_FIELD_NUMBER: _builtins.int
+    OFFENCES_FIELD_NUMBER: _builtins.int
+    PARDON_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """The name that it had."""
+    hardware: _builtins.str
+    """The same for every episode of one machine, whatever its name."""
+    pardon: _builtins.bool
+    """It is no failure, but an operator's word that the earlier ones no longer count."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When its first fault began."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Not set while it lasts."""
+
+    @_builtins.property
+    def offences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Offence]:
+        """Its first 8 faults."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        hardware: _builtins.str = ...,
+        offences: _abc.Iterable[Global___Offence] | None = ...,
+        pardon: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "hardware", b"hardware", "node", b"node", "offences", b"offences", "pardon", b"pardon", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Episode: _TypeAlias = Episode  # noqa: Y015
+
+@_typing.final
+class Offence(_message.Message):
+    """A fault in an episode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    EXCUSE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The fault's id."""
+    code: _builtins.str
+    """Such as "xid 79"."""
+    excuse: Global___Excuse.ValueType
+    """Why it does not count."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When it began."""
+
+    @_builtins.property
+    def gpu(self) -> _fault_pb2.Gpu:
+        """The GPU that it blames."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        code: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        gpu: _fault_pb2.Gpu | None = ...,
+        excuse: Global___Excuse.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "excuse", b"excuse", "gpu", b"gpu", "id", b"id", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Offence: _TypeAlias = Offence  # noqa: Y015
 
 @_typing.final
 class Waiver(_message.Message):

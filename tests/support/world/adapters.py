@@ -157,7 +157,7 @@ class Machines:
 class Store:
     def __init__(self):
         self.records, self.recoveries, self.pause, self.works = {}, {}, None, True
-        self.bugs = []
+        self.bugs, self.episodes, self.faults = [], {}, {}
 
     async def save(self, changes):
         await asyncio.sleep(0.01)
@@ -167,4 +167,8 @@ class Store:
             self.records[change.name] = change.after
             if change.after and change.after.plan.reason == REASON_INTERNAL_ERROR:
                 self.bugs.append(change.after.plan.text)
+            if change.after and (episode := change.after.track.episode).node:
+                self.episodes[episode.node, episode.start_time.ToNanoseconds()] = episode
+            for fault in (*change.ended, *change.begun):
+                self.faults[fault.node, fault.id, fault.start_time.ToNanoseconds()] = fault
             self.recoveries |= {recovery.id: recovery for recovery in change.recoveries}

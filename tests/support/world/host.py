@@ -35,7 +35,7 @@ class Host:
         self.on = self.up = self.listed = self.agent = self.boots = True
         self.boot = self.posted_boot = 1
         self.kubelet = "well"  # or "ill", or "dead"
-        self.faults, self.chronic = set(), set()
+        self.faults, self.chronic, self.own_faults = set(), set(), {}
         self.checks = dict.fromkeys(["kernel-log", "host", "gpu"], pb.CHECK_STATE_OK)
         self.more, self.address = {}, ""  # further fields of its Standing, and the address that its agent finds
         self.gpus, self.static, self.reserved = 2, False, ""
@@ -97,9 +97,16 @@ class Host:
     def fail(self, fault="restart", *, chronic=False):
         self.set(faults=self.faults | {fault}, chronic=self.chronic | ({fault} if chronic else set()))
 
+    def fail_with(self, finding):
+        self.own_faults[finding.id] = finding
+        self.fail(finding.id)
+
     def mend(self):
         """What ends only with the boot stays."""
-        self.set(faults={name for name in self.faults if FAULTS[name].ending == pb.ENDING_NEW_BOOT}, chronic=set())
+        self.set(
+            faults={name for name in self.faults if (FAULTS | self.own_faults)[name].ending == pb.ENDING_NEW_BOOT},
+            chronic=set(),
+        )
 
     def run_job(self, *, gpu=True, protected=False):
         name = f"{'train' if gpu else 'web'}-{next(self._numbers)}"

@@ -34,6 +34,7 @@ class Process:
             world.machines,
             replacements={r.id: seconds(r.replace_time) for r in store.recoveries.values()},
             pause=store.pause,
+            episodes=store.episodes.values(),
             own_host="head",
             clock=lambda: world.now,
         )
@@ -84,7 +85,7 @@ class Process:
         hello = Hello(node=name, boot_id=host.boot_id, machine=pb.Machine(system_uuid=host.hardware))
         hello.capacity.address = host.address
         checks = [pb.CheckStatus(name=check, state=state) for check, state in host.checks.items()]
-        report = Report(checks=checks, findings=[FAULTS[fault] for fault in sorted(host.faults)])
+        report = Report(checks=checks, findings=[FAULTS.get(f) or host.own_faults[f] for f in sorted(host.faults)])
         presence = self.fleet.presence.setdefault(name, Presence())
         presence.last_heard, presence.readings = self._world.now, Readings(items=host.readings()).SerializeToString()
 

@@ -80,7 +80,7 @@ class Referee:
 
     def _require(self, holds, host, complaint):
         if not holds:
-            self.fouls.append(f"{host.name} {complaint}, at {self._world.loop.now:.2f} s")
+            self.fouls.append(f"{host.name} {complaint}, at {self._world.loop.time():.2f} s")
 
     def _judge(self, verb, host):
         self.observe()

@@ -16,10 +16,10 @@ from nodemend.v1.recovery_pb2 import Order
 from nodemend_aggregator import records
 from nodemend_aggregator.recovery import orders
 from nodemend_aggregator.refusal import Refusal
+from nodemend_aggregator.replay.clock import VirtualLoop
 from nodemend_aggregator.settings import Settings
 from tests.support.builders import T0, rule
 from tests.support.world.adapters import WATCH_LAG, Machines, Store
-from tests.support.world.clock import VirtualLoop
 from tests.support.world.host import Host
 from tests.support.world.process import Process
 from tests.support.world.referee import Referee
@@ -46,7 +46,7 @@ class World:
 
     @property
     def now(self):
-        return T0.timestamp() + self.loop.now
+        return T0.timestamp() + self.loop.time()
 
     @property
     def moment(self):
@@ -150,8 +150,11 @@ class World:
     def release(self, name="n0"):
         return self._order(name, "release", orders.release)
 
-    def clear(self, name="n0"):
-        return self._order(name, "clear", lambda record, order: orders.clear(record, (), order))
+    def clear(self, name="n0", pardon=False):
+        return self._order(name, "clear", lambda record, order: orders.clear(record, (), order, pardon=pardon))
+
+    def forget(self, name="n0"):
+        return self._order(name, "forget", orders.forget)
 
     def recover(self, name="n0", remedy=REMEDY_RESTART, urgent=False):
         """Gives the reason for a refusal."""

@@ -1,0 +1,66 @@
+"""The fleet's recent episodes, found by hardware. They outlive a node's name and its record. Pure."""
+
+import bisect
+import collections
+from collections.abc import Callable, Iterable
+
+from nodemend.policy import serious
+from nodemend.recovery_config import LONGEST_MEMORY
+from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.recovery_pb2 import EXCUSE_OUTAGE, Episode
+from nodemend_aggregator.recovery.values import seconds
+
+Key = tuple[str, float]  # a node's name, and the start
+
+
+def hardware(node: Node) -> str:
+    """Firmware may leave a placeholder in either of its fields, so both have to match."""
+    machine = node.machine
+    if machine.serial_number or machine.system_uuid:
+        return f"machine {machine.serial_number}/{machine.system_uuid}"
+    return f"node {node.name}/{node.track.scheduler_id}"
+
+
+class Episodes:
+    def __init__(self, stored: Iterable[Episode] = ()) -> None:
+        self._index(stored)
+
+    def note(self, episode: Episode) -> None:
+        """A new one, or a later state of one."""
+        key = episode.node, seconds(episode.start_time)
+        if not episode.node or self._all.get(key) == episode:
+            return
+        self._all[key] = own = Episode.FromString(episode.SerializeToString())  # or it keeps its whole record alive
+        for part in filter(None, (own.hardware, *(offence.gpu.uuid for offence in own.offences))):
+            self._by_part[part].add(key)
+        for offence in own.offences:
+            if offence.excuse == EXCUSE_OUTAGE:
+                bisect.insort(self.outage_onsets.setdefault(offence.code, []), seconds(offence.start_time))
+
+    def prune(self, now: float) -> None:
+        self._index([episode for (_, start), episode in self._all.items() if start > now - LONGEST_MEMORY])
+
+    def about(self, node: Node, speaks_for: Callable[[str], str]) -> list[Episode]:
+        """Those of its machine, and of the GPUs that its faults blame. `speaks_for` gives a live name's hardware.
+
+        Hardware has one name at a time. So machines that share a serial number do not share their episodes, and no node
+        can add to the count of one that was there before.
+        """
+        ours, known = hardware(node), seconds(node.known_time)
+        found = {
+            key: self._all[key]
+            for key in self._by_part.get(ours, ())
+            if key[0] == node.name or (key[1] < known and speaks_for(key[0]) != ours)
+        }
+        blamed = [(o.gpu.uuid, seconds(o.start_time)) for episode in found.values() for o in episode.offences]
+        blamed += [(fault.details.gpu.uuid, seconds(fault.start_time)) for fault in serious(node.faults)]
+        for gpu, first in dict(sorted(blamed, reverse=True)).items():
+            found |= {key: self._all[key] for key in self._by_part.get(gpu, ()) if key[1] < first}
+        return list(found.values())
+
+    def _index(self, episodes: Iterable[Episode]) -> None:
+        self._all: dict[Key, Episode] = {}
+        self._by_part: dict[str, set[Key]] = collections.defaultdict(set)
+        self.outage_onsets: dict[str, list[float]] = {}  # by trouble, in order
+        for episode in episodes:
+            self.note(episode)

@@ -1,0 +1,65 @@
+"""Gathers what the planner is to know of a node beside its own reports."""
+
+from collections.abc import Iterable, Mapping
+
+from nodemend.adapters import Machines, Scheduler
+from nodemend.policy import Policy
+from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.recovery_pb2 import Episode
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.presence import Presence
+from nodemend_aggregator.recovery.episodes import Episodes, hardware
+from nodemend_aggregator.recovery.values import Action, Observation, Result
+
+
+class Observer:
+    def __init__(
+        self,
+        fleet: Fleet,
+        scheduler: Scheduler | None,
+        machines: Machines | None,
+        episodes: Iterable[Episode],
+        own_host: str,
+    ) -> None:
+        self._fleet = fleet
+        self._scheduler = scheduler
+        self._machines = machines
+        self._own_host = own_host.lower()
+        self.episodes = Episodes(episodes)
+        self.results: dict[str, Mapping[Action, Result]] = {}  # by node
+
+    def observe(self, record: Node, presence: Presence, *, past: bool = True) -> Observation:
+        """Only a plan needs the `past` episodes."""
+        name, scheduler = record.name, self._scheduler
+        relay, membership = (scheduler.relay, scheduler.membership) if scheduler else (None, None)
+        return Observation(
+            standing=scheduler.standing(name) if scheduler else None,
+            unreadable=scheduler.unreadable if scheduler else "",
+            has_scheduler=scheduler is not None,
+            restored=presence.restored,
+            own_host=_same_host(name.lower(), self._own_host),
+            relayed=relay.kinds if relay else (),
+            told=relay.told if relay else (),
+            joins=bool(membership and membership.joins),
+            delete_after=membership.delete_after if membership else None,
+            remedies=self._machines.remedies(record) if self._machines else (),
+            results=self.results.get(name, {}),
+            episodes=self.episodes.about(record, self._speaks_for) if past else (),
+            outage_onsets=self.episodes.outage_onsets,
+        )
+
+    def labels(self, name: str, policy: Policy) -> Mapping[str, str] | None:
+        """Those of the scheduler's that the policy asks about. None when they cannot be told."""
+        standing = self._scheduler.standing(name) if self._scheduler and not self._scheduler.unreadable else None
+        if standing is None:
+            return None
+        return {key: standing.labels[key] for key in policy.label_names if key in standing.labels}
+
+    def _speaks_for(self, name: str) -> str:
+        record = self._fleet.records.get(name)
+        return hardware(record) if record and not self._fleet.presence[name].silent else ""
+
+
+def _same_host(one: str, other: str) -> bool:
+    """Either may lack its domain."""
+    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")

@@ -1,0 +1,107 @@
+"""What another configuration would decide for each node now. Nothing is stored, and nothing is done."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from nodemend.policy import serious
+from nodemend.v1 import recovery_pb2
+from nodemend.v1 import trial_pb2 as pb
+from nodemend.v1.cluster_pb2 import Node
+from nodemend_aggregator import records, views
+from nodemend_aggregator.presence import Presence
+from nodemend_aggregator.recovery import census, planner, service
+from nodemend_aggregator.recovery.case import Case
+from nodemend_aggregator.recovery.observer import Observer
+from nodemend_aggregator.recovery.values import Limits
+from nodemend_aggregator.settings import Settings
+
+MAX_CHANGES = 1000
+MAX_FAULTS = 16
+SLICE = 50  # nodes, before others may go on
+
+Snapshot = Mapping[str, tuple[Node, Presence]]
+
+
+async def compare(
+    nodes: Snapshot,
+    observer: Observer,
+    settings: tuple[Settings, Settings],
+    replacements: Mapping[str, float],
+    pause: recovery_pb2.Order | None,
+    now: float,
+) -> pb.PreviewConfigResponse:
+    """Both are planned afresh, so that what is about to happen anyway is no difference."""
+    (reach, before), (new_reach, after) = [
+        await _outlooks(nodes, observer, each, census.Census(replacements), pause, now) for each in settings
+    ]
+    changes = [
+        pb.NodeChange(node=name, before=before[name], after=after[name])
+        for name in sorted(nodes)
+        if _gist(before[name]) != _gist(after[name])
+    ]
+    return pb.PreviewConfigResponse(
+        changes=changes[:MAX_CHANGES], changed_nodes=len(changes), before=reach, after=new_reach
+    )
+
+
+async def _outlooks(
+    nodes: Snapshot,
+    observer: Observer,
+    settings: Settings,
+    count: census.Census,
+    pause: recovery_pb2.Order | None,
+    now: float,
+) -> tuple[pb.Reach, dict[str, pb.Outlook]]:
+    config, moment, enforce = settings.config.recovery, datetime.fromtimestamp(now, UTC), settings.enforcing
+
+    def limits(node: Node) -> Limits:
+        return count.limits(node, config, enforce=enforce, pause=pause, scope=settings.scope)
+
+    notable, outlooks = [], dict.fromkeys(nodes, pb.Outlook(text="nothing"))
+    for index, (name, (record, presence)) in enumerate(nodes.items(), 1):
+        labels = observer.labels(name, settings.policy)
+        judged = records.rejudge(record, settings.policy, settings.disabled, moment, labels).record
+        assert judged
+        node, seen = views.view(judged, presence), observer.observe(record, presence)
+        count.note(name, entry := census.entry(Case(node, seen, limits(node), now)))
+        untroubled = entry.quiet and entry.listed and not (serious(node.faults) or seen.episodes)
+        if not untroubled or node.plan.reason or node.recovery.phase:
+            notable.append((node, seen))
+        if index % SLICE == 0:
+            await asyncio.sleep(0)
+    count.settle(config, now)
+    for index, (node, seen) in enumerate(notable, 1):
+        decided = planner.plan(node, seen, limits(node), now).node
+        outlooks[node.name] = _outlook(node, Case(decided, seen, limits(node), now))
+        if index % SLICE == 0:
+            await asyncio.sleep(0)
+    return pb.Reach(enforcing=enforce, nodes=count.in_scope, max_unavailable=count.budget(config)), outlooks
+
+
+def _outlook(present: Node, decided: Case) -> pb.Outlook:
+    plan, phase = decided.node.plan, decided.recovery.phase
+    outlook = pb.Outlook(phase=phase, reason=plan.reason, repeat_offender=bool(decided.track.repeats))
+    if decided.troubles:
+        outlook.remedy = decided.remedy()[0]
+    for f in serious(decided.node.faults)[:MAX_FAULTS]:
+        names = {"id": f.id, "kind": f.kind, "code": f.code, "symptom": f.symptom, "device": f.device}
+        outlook.faults.add(**names, level=f.level, remedy=f.remedy, rule=f.rule)
+    goes_on = phase in (recovery_pb2.PHASE_WAITING, recovery_pb2.PHASE_DRAINING) and not plan.needs_person
+    if phase == recovery_pb2.PHASE_CORDONING and decided.troubles and not present.recovery.phase:
+        outlook.text = service.course(decided)
+    elif phase == recovery_pb2.PHASE_RELEASING:
+        outlook.text = "put it back into service"
+    elif goes_on and decided.troubles and not decided.hands_off():
+        outlook.text = service.course(decided, "keep it out")
+    elif phase:
+        outlook.text = f"keep it out: {plan.text}"
+    else:
+        outlook.text = f"nothing: {plan.text}".removesuffix(": ")
+    return outlook
+
+
+def _gist(outlook: pb.Outlook) -> object:
+    """Without the wording, and the number of the rule."""
+    verdicts = {(fault.id, fault.level, fault.remedy) for fault in outlook.faults}
+    return verdicts, outlook.phase, outlook.reason, outlook.remedy, outlook.repeat_offender

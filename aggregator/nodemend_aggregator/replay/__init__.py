@@ -1,0 +1,1 @@
+"""Runs recorded faults through the fleet, the controller and the planner of a real aggregator, on virtual time."""

@@ -1,0 +1,106 @@
+"""The machines of a replay, and their agents, which report what the record says."""
+
+import asyncio
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from nodemend.export import Line
+from nodemend.policy import serious
+from nodemend.v1 import fault_pb2 as pb
+from nodemend.v1.agent_pb2 import Hello, Report
+from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.recovery_pb2 import Order
+from nodemend_aggregator import records
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.presence import Presence
+from nodemend_aggregator.recovery import orders
+from nodemend_aggregator.recovery.values import timestamp
+from nodemend_aggregator.settings import Settings
+
+_CHECK = pb.CheckStatus(name="record", state=pb.CHECK_STATE_OK)
+
+
+def finding(number: int, line: Line) -> pb.Finding:
+    found = pb.Finding(id=str(number), check=_CHECK.name, kind=line.kind, code=str(line.code), count=1)
+    found.symptom, found.device, found.ending = line.symptom, line.device, pb.ENDING_NEXT_PASS
+    if line.gpu:
+        found.details.gpu.uuid, found.details.gpu.pci_address = line.gpu, line.device
+    return found
+
+
+@dataclasses.dataclass(slots=True)
+class _Host:
+    machine: tuple[str, str] = ("", "")  # its serial number and system UUID
+    boots: int = 0
+    labels: dict[str, str] = dataclasses.field(default_factory=dict)
+    findings: dict[str, pb.Finding] = dataclasses.field(default_factory=dict)
+    reported: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+
+
+class Agents:
+    def __init__(self, fleet: Fleet, settings: Settings, clock: Callable[[], float], lines: Iterable[Line]) -> None:
+        """`lines` are all that are going to `begin`."""
+        self._fleet = fleet
+        self._settings = settings
+        self._clock = clock
+        self._hosts: dict[str, _Host] = collections.defaultdict(_Host)
+        self._to_come = collections.Counter((line.node, line.serial, line.uuid) for line in lines)
+        self._names: dict[tuple[str, str], str] = {}  # the latest of each machine
+        self._replaced: collections.Counter[tuple[str, str]] = collections.Counter()
+
+    def begin(self, line: Line, found: pb.Finding) -> None:
+        host, machine = self._hosts[line.node], (line.serial, line.uuid)
+        self._to_come[line.node, *machine] -= 1
+        if any(machine) and machine != host.machine:
+            earlier = self._names.get(machine, line.node)
+            if self._hosts[earlier].machine == machine and not self._to_come[earlier, *machine]:  # it was renamed
+                self._hosts[earlier].machine = ("", "")
+                self.report(earlier)
+            host.machine, self._names[machine] = machine, line.node
+        host.findings[found.id], host.labels = found, line.labels
+
+    def end(self, name: str, found: pb.Finding) -> None:
+        del self._hosts[name].findings[found.id]
+
+    def boot(self, name: str, *, replaced: bool = False) -> None:
+        self._hosts[name].boots += 1
+        self._replaced[self._identity(name)] += replaced
+        self.report(name)
+
+    async def mended(self, name: str) -> None:
+        """Until the record has ended the faults that a repair is for. A repeat offender's may have no remedy."""
+        awaited = {fault.id for fault in self._fleet.records[name].faults} if not self._repairable(name) else set()
+        while self._repairable(name) or awaited & self._hosts[name].findings.keys():
+            self._hosts[name].reported.clear()
+            await self._hosts[name].reported.wait()
+
+    def report(self, name: str) -> None:
+        host, now, (serial, uuid) = self._hosts[name], self._clock(), self._identity(name)
+        machine = pb.Machine(serial_number=serial, system_uuid=f"{uuid}/{serial}/{self._replaced[serial, uuid]}")
+        hello = Hello(node=name, boot_id=str(host.boots), machine=machine, labels=host.labels)
+        report = Report(checks=[_CHECK], findings=host.findings.values())
+        presence = self._fleet.presence.setdefault(name, Presence(connected=True))
+        presence.last_heard = now
+
+        def edit(record: Node) -> records.Outcome:
+            moment, settings = datetime.fromtimestamp(now, UTC), self._settings
+            outcome = records.apply_report(record, hello, report, settings.policy, (), moment)
+            assert outcome.record
+            if outcome.record.recovery.held_level and not serious(outcome.record.faults):
+                return orders.clear(outcome.record, (), Order(time=timestamp(now)))  # a person must have mended it
+            return outcome
+
+        def arrive() -> bool:
+            host.reported.set()
+            return False
+
+        self._fleet.edit(name, edit, arrive=arrive).add_done_callback(asyncio.Future.result)
+
+    def _repairable(self, name: str) -> bool:
+        return any(fault.remedy in (pb.REMEDY_RESTART, pb.REMEDY_REPLACE) for fault in self._fleet.records[name].faults)
+
+    def _identity(self, name: str) -> tuple[str, str]:
+        machine = self._hosts[name].machine
+        return machine if any(machine) else ("", name)

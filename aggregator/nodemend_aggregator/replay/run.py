@@ -1,0 +1,159 @@
+"""One replay, and the difference between two."""
+
+import asyncio
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from nodemend import limits
+from nodemend.config import AggregatorConfig
+from nodemend.errors import NodemendError
+from nodemend.export import Line, Record, Recorded
+from nodemend.hostlist import HostList
+from nodemend.kinds import KINDS
+from nodemend.policy import Rule
+from nodemend.text import printable
+from nodemend.v1 import trial_pb2 as pb
+from nodemend.v1.fault_pb2 import LEVEL_NOTICE, Finding
+from nodemend_aggregator.background import running
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.recovery.census import Entry
+from nodemend_aggregator.recovery.controller import BURST_SECONDS, Controller
+from nodemend_aggregator.recovery.values import timestamp
+from nodemend_aggregator.replay.agents import Agents, finding
+from nodemend_aggregator.replay.clock import VirtualLoop
+from nodemend_aggregator.replay.cluster import Cluster
+from nodemend_aggregator.replay.tally import Tally
+from nodemend_aggregator.settings import Settings
+
+SHORTEST = 0.002  # seconds; a fault of no length is still reported, and then ends
+
+
+class _Event(NamedTuple):
+    time: float
+    line: Line
+    finding: Finding
+    begins: bool
+
+
+def replay(
+    record: Record,
+    config: AggregatorConfig,
+    *,
+    nodes: int | None = None,
+    levels: Mapping[str, Rule] | None = None,
+    progress: Callable[[int], None] = lambda _: None,
+) -> pb.Replay:
+    """As the mode enforce would have gone. `progress` is told of each number of faults that have been dealt with."""
+    names = {fault.line.node for fault in record.faults}
+    if len(names) > (nodes or limits.NODES):
+        raise NodemendError(
+            f"the record names {len(names)} nodes, and the fleet has {nodes or f'at most {limits.NODES}'}"
+        )
+    settings = Settings(config, lambda: levels)
+    settings.enforcing = True
+    listed = settings.scope if isinstance(settings.scope, HostList) else None
+    warnings = list(_warnings(record, config, guessed=nodes is None and listed is None))
+    settings.scope = listed
+    events = sorted(_events(record.faults, settings), key=lambda event: (event.time, event.line.node))
+    serious = sum(event.begins for event in events)
+    progress(len(record.faults) - serious)
+    start = record.faults[0].start if record.faults else 0.0
+    end = max((fault.end or fault.start for fault in record.faults), default=start)
+    size = nodes or len(names | (listed.names if listed else set()))
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        result = runner.run(_run(events, settings, _fleet(names, size, listed), (start, end), progress))
+    result.nodes, result.faults, result.serious_faults = size, len(record.faults), serious
+    if record.faults:
+        result.start_time.CopyFrom(timestamp(start))
+        result.end_time.CopyFrom(timestamp(end))
+    result.warnings.extend(warnings)
+    if result.holds and config.machines is None:
+        result.warnings.append("`machines` is not configured, so a node that needs a repair is held")
+    return result
+
+
+def compare(one: pb.Replay, other: pb.Replay) -> pb.Comparison:
+    pairs: dict[str, list[pb.Treatment]] = collections.defaultdict(lambda: [pb.Treatment(), pb.Treatment()])
+    for side, each in enumerate((one, other)):
+        for treatment in each.treatments:
+            pairs[treatment.node][side] = treatment
+    sizes = {}
+    for name, (a, b) in sorted(pairs.items()):
+        counts = [abs(getattr(a, key) - getattr(b, key)) for key in ("replacements", "restarts", "holds", "cordons")]
+        hours = max(abs(a.unavailable_hours - b.unavailable_hours), abs(a.exposed_hours - b.exposed_hours))
+        if any(counts) or a.repeat_offender != b.repeat_offender or hours >= 1 / 60:
+            sizes[name] = (*counts, hours)
+    return pb.Comparison(replays=[one, other], different_nodes=sorted(sizes, key=sizes.__getitem__, reverse=True))
+
+
+def _events(faults: Sequence[Recorded], settings: Settings) -> Iterator[_Event]:
+    """A notice decides nothing, and most of a record is notices."""
+    for number, (line, start, end) in enumerate(faults):
+        found = finding(number, line)
+        if not line.maintenance and settings.policy.judge(found, line.labels).level > LEVEL_NOTICE:
+            yield _Event(start, line, found, begins=True)
+            if end is not None:
+                yield _Event(max(end, start + SHORTEST), line, found, begins=False)
+
+
+def _fleet(names: set[str], size: int, listed: HostList | None) -> dict[str, Entry]:
+    """Nodes that have had no fault yet are only counted."""
+    unnamed = itertools.chain(sorted(listed.names - names) if listed else (), (f"#{n}" for n in itertools.count()))
+    everyone = [*names, *itertools.islice(unnamed, size - len(names))]
+    return {name: Entry(in_scope=not listed or name in listed.names) for name in everyone}
+
+
+async def _run(
+    events: Sequence[_Event],
+    settings: Settings,
+    everyone: Mapping[str, Entry],
+    period: tuple[float, float],
+    progress: Callable[[int], None],
+) -> pb.Replay:
+    loop, (start, end) = asyncio.get_running_loop(), period
+
+    def clock() -> float:
+        return start + loop.time()
+
+    tally = Tally(clock)
+    fleet = Fleet(tally, [])
+    agents = Agents(fleet, settings, clock, (event.line for event in events if event.begins))
+    cluster = Cluster(settings.config, fleet, agents, tally)
+    controller = Controller(fleet, settings, {}, cluster, cluster, clock=clock, sweep_seconds=math.inf)
+    for name, entry in everyone.items():
+        controller.census.note(name, entry)
+    budget = controller.census.budget(settings.config.recovery)
+    async with running(fleet.run(), controller.run()):
+        for (time, name), together in itertools.groupby(events, lambda event: (event.time, event.line.node)):
+            if (pause := time - clock()) > SHORTEST / 10:
+                await asyncio.sleep(pause)
+            for event in together:  # in one report, as when a fault is back after a boot
+                if event.begins:
+                    agents.begin(event.line, event.finding)
+                    progress(1)
+                else:
+                    agents.end(name, event.finding)
+            agents.report(name)
+        await asyncio.sleep(max(0, end - clock()) + 2 * BURST_SECONDS)
+        result = tally.result(end)
+    result.max_unavailable = budget
+    return result
+
+
+def _warnings(record: Record, config: AggregatorConfig, *, guessed: bool) -> Iterator[str]:
+    kinds = {fault.line.kind for fault in record.faults} - KINDS.keys()
+    if not record.faults:
+        yield "the record holds no fault"
+    elif guessed:
+        yield "the fleet is taken to be only the nodes in the record, which makes the budget too small; give --nodes"
+    if kinds:
+        yield printable(f"no rule can match these kinds, so their faults are notices: {', '.join(sorted(kinds))}")
+    if record.unknown_keys:
+        yield printable(f"these keys are ignored: {', '.join(sorted(record.unknown_keys))}")
+    if config.recovery.nodes and config.scheduler != "slurm":
+        yield "a record cannot tell which nodes the selector in recovery.nodes takes in, so all are recovered"
+    if config.checks.disabled:
+        yield "a record does not say which check found a fault, so checks.disabled is ignored"

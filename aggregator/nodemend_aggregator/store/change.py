@@ -1,0 +1,50 @@
+"""What the fleet hands to a store, and how that can fail. It needs no database."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Protocol
+
+from nodemend.errors import NodemendError
+from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.fault_pb2 import Fault
+from nodemend.v1.recovery_pb2 import Order, Recovery
+
+
+class StoreError(NodemendError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    name: str
+    before: Node | None
+    after: Node | None
+    ended: Sequence[Fault]
+    finished: Recovery | None = None
+    order: Order | None = None
+
+    @functools.cached_property
+    def _continuing(self) -> dict[str, Fault]:
+        over = {fault.id for fault in self.ended}
+        return {fault.id: fault for fault in (self.before or Node()).faults if fault.id not in over}
+
+    @property
+    def begun(self) -> list[Fault]:
+        return [fault for fault in (self.after or Node()).faults if fault.id not in self._continuing]
+
+    @property
+    def altered(self) -> list[Fault]:
+        return [fault for fault in (self.after or Node()).faults if self._continuing.get(fault.id, fault) != fault]
+
+    @property
+    def recoveries(self) -> list[Recovery]:
+        """Those that changed, oldest first."""
+        present = (self.after or Node()).recovery
+        changed = present.phase and present != (self.before or Node()).recovery
+        return [*([self.finished] if self.finished else []), *([present] if changed else [])]
+
+
+class Saves(Protocol):
+    async def save(self, changes: Sequence[Change]) -> None:
+        """All of them or none."""

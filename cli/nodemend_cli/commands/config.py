@@ -1,0 +1,75 @@
+"""`config check`."""
+
+from pathlib import Path
+
+import click
+
+from nodemend import yamlfile
+from nodemend.config import AgentConfig, AggregatorConfig, noded_levels_of
+from nodemend.errors import ConfigError
+from nodemend.policy import Policy
+from nodemend.text import printable
+from nodemend_cli import options
+from nodemend_cli.output import emit
+
+PREVIEW_SECONDS = 120.0
+
+
+@click.group()
+def config() -> None:
+    """Work with configuration files."""
+
+
+@config.command()
+@click.argument("file", type=options.PATH)
+@click.option("--agent", is_flag=True, help="The file is an agent's, not the aggregator's.")
+@options.aggregator_if_named
+@options.output
+def check(file: Path, agent: bool, address: str | None, output: str) -> None:
+    """Say whether a configuration file would be accepted, and with --aggregator which nodes it would change now."""
+    if agent and address:
+        raise click.UsageError("--aggregator tries an aggregator's file, and --agent says that this is none")
+    if output != "table" and not address:
+        raise click.UsageError("--output is for the answer of --aggregator")
+    if agent:
+        from nodemend_agent.checks.catalogue import all_checks
+
+        all_checks(yamlfile.load(file, AgentConfig), Policy(), follow=False)  # reads the monitor files that it names
+    else:
+        content = yamlfile.read_bounded(file)
+        _check_aggregators(file, content)
+        if address:
+            return _preview(file, content, address, output)
+    return click.echo(f"{file}: ok")
+
+
+def _check_aggregators(file: Path, content: bytes) -> None:
+    from nodemend.adapters import configured_machines, configured_publishers
+
+    tree = yamlfile.parse(file, content)
+    try:
+        settings = yamlfile.convert(tree, AggregatorConfig, file)
+    except ConfigError as error:
+        try:
+            yamlfile.convert(tree, AgentConfig, file)
+        except ConfigError:
+            raise error from None
+        raise ConfigError(f"{error} (for an agent's file, pass --agent)") from None
+    configured_publishers(settings)
+    configured_machines(settings)
+    noded_levels_of(settings)
+    for warning in settings.warnings():
+        click.echo(f"warning: {warning}", err=True)
+
+
+def _preview(file: Path, content: bytes, address: str, output: str) -> None:
+    from nodemend_cli import orders, tables, trials
+
+    with orders.client(address, PREVIEW_SECONDS) as client:
+        preview = client.preview(content)
+    for warning in preview.warnings:
+        click.echo(f"warning: {printable(warning)}", err=True)
+    if output == "table":
+        tables.show_apart([f"{file}: ok", *trials.of_preview(preview)])
+    else:
+        emit(preview, output)

@@ -1,0 +1,68 @@
+"""`replay`, which tries configurations on recorded faults."""
+
+import logging
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from nodemend import export, limits, yamlfile
+from nodemend.config import AggregatorConfig, noded_levels_of
+from nodemend.errors import NodemendError
+from nodemend.text import printable
+from nodemend_cli import options
+from nodemend_cli.output import emit
+
+
+@click.command()
+@click.argument("file", metavar="FILE|-")
+@click.option(
+    "--config",
+    "config_files",
+    type=options.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="An aggregator's configuration, tried in the mode enforce. Give two to compare them.",
+)
+@click.option("--nodes", type=click.IntRange(1, limits.NODES), help="The size of the fleet [the nodes in the record].")
+@click.option("--svg", type=options.PATH, metavar="FILE", help="Also draw the nodes out of service to this file.")
+@options.output
+def replay(file: str, config_files: list[Path], nodes: int | None, svg: Path | None, output: str) -> None:
+    """Show what a configuration would have done with the faults that `history --export` wrote."""
+    if len(config_files) > 2:
+        raise click.BadParameter("give one, or two to compare", param_hint="--config")
+    if svg and svg.exists() and any(given.exists() and svg.samefile(given) for given in (Path(file), *config_files)):
+        raise click.BadParameter(f"{svg} is an input, and would be overwritten", param_hint="--svg")
+    configs = [(str(path), yamlfile.load(path, AggregatorConfig)) for path in config_files] or [
+        ("", AggregatorConfig())
+    ]
+    try:
+        with click.open_file(file, "rb") as lines:
+            record = export.read(lines, file)
+    except OSError as error:
+        raise NodemendError(f"cannot read {file}: {error.strerror}") from None
+
+    from nodemend_aggregator.replay import run
+    from nodemend_cli import charts, tables, trials
+
+    logging.disable(logging.WARNING)  # the aggregator's log would tell every step
+    replays, length = [], len(record.faults) * len(configs)
+    with click.progressbar(length=length, label="Replaying", file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+        for path, config in configs:
+            replays.append(run.replay(record, config, nodes=nodes, levels=noded_levels_of(config), progress=bar.update))
+            replays[-1].config = printable(path)
+    for warning in dict.fromkeys(warning for each in replays for warning in each.warnings):
+        about = [each.config for each in replays if warning in each.warnings]
+        click.echo(f"warning: {f'{about[0]}: ' * (len(about) < len(replays))}{warning}", err=True)
+    comparison = run.compare(*replays) if len(replays) == 2 else None
+    if output != "table":
+        emit(comparison or replays[0], output)
+    elif record.faults:
+        different = comparison.different_nodes if comparison else ()
+        tables.show_apart(trials.of_replays(replays, different, min(140, shutil.get_terminal_size().columns)))
+    if svg:
+        try:
+            svg.write_text(charts.svg(replays), encoding="utf-8")
+        except OSError as error:
+            raise NodemendError(f"cannot write {svg}: {error.strerror}") from None

@@ -1,0 +1,107 @@
+"""`report`: a period in figures, or one machine's evidence."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import click
+from rich.console import RenderableType
+
+from nodemend import reports
+from nodemend.config import NodeName
+from nodemend.policy import serious, title
+from nodemend.text import printable, span, word
+from nodemend.v1.fault_pb2 import Fault
+from nodemend.v1.report_pb2 import FleetReport, NodeReport
+from nodemend.values import Moment
+from nodemend_cli import options, orders, tables
+from nodemend_cli.output import emit
+from nodemend_cli.tables import clock, table
+
+_MOMENT = options.Parsed(Moment, "WHEN")
+
+
+@click.command()
+@click.argument("node", required=False, type=options.Parsed(NodeName, "NODE"))
+@click.option("--since", type=_MOMENT, default="30d", show_default=True, help="So long ago, or a date or time in UTC.")
+@click.option("--until", type=_MOMENT, help="The same, for the end of the period [now].")
+@options.aggregator
+@options.output
+def report(node: str | None, since: Moment, until: Moment | None, address: str, output: str) -> None:
+    """Give the fleet's availability, time to repair and worst nodes, or one node's evidence for an RMA."""
+    start = datetime.fromtimestamp(since, UTC)
+    if start >= (datetime.fromtimestamp(until, UTC) if until is not None else datetime.now(UTC)):
+        raise click.BadParameter("the period has to begin before it ends", param_hint="--since")
+    with orders.client(address) as client:
+        nodes, faults = list(client.nodes()), list(client.history(since=start))
+        recoveries, end = list(client.recoveries(since=start)), datetime.now(UTC)
+        end = end if until is None else min(end, datetime.fromtimestamp(until, UTC))
+        if node and not any(entry.node == node for entries in (faults, recoveries) for entry in entries):
+            client.node(node)  # a mistyped name must not pass for a clean record
+    if node:
+        evidence = reports.of_node(node, nodes, faults, recoveries, start, end)
+        tables.show_apart(_of_node(evidence)) if output == "table" else emit(evidence, output)
+    else:
+        figures = reports.of_fleet(nodes, faults, recoveries, start, end)
+        tables.show_apart(_of_fleet(figures)) if output == "table" else emit(figures, output)
+
+
+def _of_fleet(report: FleetReport) -> Iterator[RenderableType]:
+    if not report.nodes or report.start_time == report.end_time:
+        yield "No node is on record for this period."
+        return
+    times = (report.median_repair_hours, report.mean_repair_hours, report.longest_repair_hours)
+    repairs = "median {}, mean {}, longest {}".format(*map(_hours, times)) + f"; repairs: {report.repairs}"
+    yield _facts(
+        {
+            "Period": f"{clock(report.start_time)} to {clock(report.end_time)}",
+            "Nodes": f"{report.nodes:,}",
+            "Availability": f"{report.availability_percent:.3f}%, with {report.down_node_hours:,.1f} node-hours down",
+            "Failures": f"{report.failures:,}",
+            "Time to repair": repairs if report.repairs else "-",
+        }
+    )
+    if report.kinds:
+        kinds = [(k.kind, str(k.serious_faults), str(k.notices), str(k.nodes)) for k in report.kinds]
+        yield table(["KIND", "FAULTS", "NOTICES", "NODES"], kinds)
+    if report.worst_nodes:
+        worst = [
+            (n.node, str(n.failures), _hours(n.down_hours), n.trouble or "-", "repeat offender" * n.repeat_offender)
+            for n in report.worst_nodes
+        ]
+        yield table(["WORST NODES", "FAILURES", "DOWN", "MOSTLY", ""], worst)
+
+
+def _of_node(report: NodeReport) -> Iterator[RenderableType]:
+    machine = report.machine
+    yield _facts(
+        {
+            "Node": report.node,
+            "Period": f"{clock(report.start_time)} to {clock(report.end_time)}",
+            "Product": machine.product,
+            "Serial number": machine.serial_number or "not known",
+            "System UUID": machine.system_uuid,
+            "Kernel": machine.kernel,
+            "Repeat offender": f"{len(report.repeats)} episodes" if report.repeats else "",
+        }
+    )
+    if report.gpus:
+        gpus = [(each.gpu.pci_address, each.gpu.uuid, each.model, each.driver) for each in report.gpus]
+        yield table(["GPU", "UUID", "MODEL", "DRIVER"], gpus)
+    yield tables.history(report.faults) if report.faults else "No faults are recorded in this period."
+    if report.recoveries:
+        yield tables.recoveries(report.recoveries)
+    yield from map(_evidence, serious(report.faults))
+
+
+def _evidence(fault: Fault) -> str:
+    card = f", {fault.details.gpu.uuid}" if fault.details.gpu.uuid else ""
+    heading = f"{clock(fault.start_time)} {fault.node}: {title(fault)}{card} ({word(fault, 'level')})"
+    return "\n    ".join(map(printable, [heading, *(fault.kernel_lines or filter(None, [fault.message]))]))
+
+
+def _facts(facts: dict[str, str]) -> str:
+    return "\n".join(f"{label:16} {printable(text)}" for label, text in facts.items() if text)
+
+
+def _hours(hours: float) -> str:
+    return span(3600 * hours if hours < 1 else 60 * round(60 * hours))
