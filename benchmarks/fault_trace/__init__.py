@@ -1,0 +1,1 @@
+"""A year of real faults, replayed to judge the defaults."""
