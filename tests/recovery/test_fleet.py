@@ -50,6 +50,21 @@ def test_in_a_burst_the_later_plans_wait_a_second_and_a_lone_fault_does_not(make
     assert len(world.marked()) == 30
 
 
+def test_an_outage_that_has_shrunk_below_its_share_outlasts_a_restart(make_world, monkeypatch):
+    monkeypatch.setattr("nodemend_aggregator.recovery.outages.FLEET_SHARE", 0.7)
+    world = make_world(10, max_unavailable=Share("10"))
+    busy_and_broken(world, list(world.hosts)[:8], "curable")
+    world.run(MINUTE)
+    for name in ("n0", "n1"):
+        world.hosts[name].mend()
+    for host in world.hosts.values():
+        host.end_jobs()
+    world.run(20 * MINUTE)
+    world.crash(downtime=5)
+    world.run(20 * MINUTE)
+    assert ("stop" in dict(world.deeds), world.reason("n2")) == (False, "outage")
+
+
 def test_each_failure_domain_has_its_own_budget(make_world):
     world = make_world(8, zones=2, max_unavailable=Share("4"), max_unavailable_per_domain=Share("1"))
     busy_and_broken(world, ["n0", "n2", "n1"], gap=1)

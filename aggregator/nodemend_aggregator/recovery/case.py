@@ -54,6 +54,7 @@ class Case:
         self.node, self.seen, self.limits, self.now = records.copy(node), seen, limits, now
         self.config = limits.config
         self.results = dict(seen.results)
+        self.stored_outages = tuple(node.track.outages)
         self.connected = node.agent_state == cluster_pb2.AGENT_STATE_CONNECTED
         self.silent = node.agent_state == cluster_pb2.AGENT_STATE_SILENT
         self.assess()

@@ -61,7 +61,8 @@ def entry(case: Case) -> Entry:
     onsets += [] if switched_off else absent
     # What a person has taken in hand starts no outage. But taking one node in hand must not end it for the others.
     waived = {trouble.code for trouble in case.waived} - {trouble.code for trouble in case.faults}
-    onsets = [onset for onset in onsets if onset[0] in track.outages or not (case.maintained or onset[0] in waived)]
+    known = sorted({*track.outages, *case.stored_outages})  # a new census has yet to learn of the stored ones
+    onsets = [onset for onset in onsets if onset[0] in known or not (case.maintained or onset[0] in waived)]
     return Entry(
         listed=standing is not None,
         in_scope=case.in_scope,
@@ -69,7 +70,7 @@ def entry(case: Case) -> Entry:
         out=recovery.counted,
         claim=(not case.critical, min(trouble.since for trouble in case.troubles)) if claims else None,
         onsets=tuple(onsets) if standing else (),
-        outages=tuple(track.outages),
+        outages=tuple(known),
         repaired=tuple(onset for onset in repaired if case.now < onset[1] + outages.WINDOW),
         absences=tuple(absent) if switched_off and recovery.phase in phases.ABORTABLE else (),
         replacing=recovery.phase in (PHASE_REPLACING, PHASE_DEFINING) and not case.node.plan.needs_person,
