@@ -17,6 +17,7 @@ BENCHMARKS = {
     "cordon": latency.cordon,
     "storm": latency.storm,
     "scale": fleet.scale,
+    "refresh": fleet.refresh,
     "idle": node.idle,
     "kernel-log": node.kernel_log,
     "soak": soak.soak,

@@ -44,14 +44,32 @@ def _fill_history(state_dir: Path, nodes: list[str]) -> None:
             db.execute(schema.history.insert(), rows)
 
 
-async def _steady(bench: Rig, cluster: kube.Cluster, label: str, full: bool) -> AsyncIterator[Figure]:
+async def _rest(bench: Rig, cluster: kube.Cluster, seconds: float) -> tuple[float, bool, int]:
+    """Gives the share of a core, whether the store was written, and the writes to Kubernetes."""
     with contextlib.closing(sqlite3.connect(bench.site.folder / "aggregator/nodemend.db")) as store:
         version, writes = store.execute("PRAGMA data_version").fetchone(), cluster.server.writes()
-        yield Figure(f"{label}: CPU", await core_share(bench.pid, WINDOW), "%")
-        changed = store.execute("PRAGMA data_version").fetchone() != version
+        share = await core_share(bench.pid, seconds)
+        return share, store.execute("PRAGMA data_version").fetchone() != version, cluster.server.writes() - writes
+
+
+async def refresh(folder: Path, agents: int = 500, period: int = 30) -> AsyncIterator[Figure]:
+    """Over two periods, which are shortened from half an hour."""
+    async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
+        await cluster.create(names(agents))
+        await bench.start(cluster, mode="enforce", intervals={"refresh": f"{period}s"})
+        await bench.connect(names(agents))
+        await asyncio.sleep(period)
+        _, changed, writes = await _rest(bench, cluster, 2 * period)
+    yield Figure("refresh: store written", changed, "", at_most=0)
+    yield Figure("refresh: Kubernetes writes, a node and period", writes / agents / 2, "", at_most=1.02)
+
+
+async def _steady(bench: Rig, cluster: kube.Cluster, label: str, full: bool) -> AsyncIterator[Figure]:
+    share, changed, writes = await _rest(bench, cluster, WINDOW)
+    yield Figure(f"{label}: CPU", share, "%")
     yield Figure(f"{label}: memory", memory_mib(bench.pid), "MiB", at_most=MEMORY if full else None)
     yield Figure(f"{label}: store written at rest", changed, "", at_most=0)
-    yield Figure(f"{label}: Kubernetes writes at rest", cluster.server.writes() - writes, "", at_most=0)
+    yield Figure(f"{label}: Kubernetes writes at rest", writes, "", at_most=0)
 
 
 async def _restart(bench: Rig, cluster: kube.Cluster, label: str, plain: bool) -> AsyncIterator[Figure]:
