@@ -6,7 +6,7 @@ from nodemend.transport import RECONNECT_SECONDS
 
 FIRST_SECONDS = 0.25
 LONG_SECONDS = 10.0  # a stream that lasted this long was sound, and an attempt that took this long met an overload
-MOST_SPREADS = 4
+MOST_SPREADS = 2
 
 
 class Backoff:

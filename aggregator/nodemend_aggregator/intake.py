@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 import grpc
 
 from nodemend import limits
+from nodemend.transport import RECONNECT_SECONDS
 from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1.agent_pb2_grpc import AgentServiceServicer
 from nodemend.v1.cluster_pb2 import Node, Rival
@@ -87,6 +88,9 @@ class Intake(AgentServiceServicer):
             link.close()
             if self.links.get(name) is link:
                 del self.links[name]
+                if presence.connected and self._settings.spreads:  # after one failed attempt, it waits for its turn
+                    turn = asyncio.get_running_loop().time() + self._settings.reconnect + RECONNECT_SECONDS
+                    presence.silent_at = max(presence.silent_at, turn)
                 presence.connected = False
                 fleet.announce(name)
 

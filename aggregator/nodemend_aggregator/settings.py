@@ -24,6 +24,10 @@ class Settings:
         """As they would be with that configuration."""
         return Settings(config, self._levels)
 
+    @property
+    def spreads(self) -> bool:
+        return self.reconnect > RECONNECT_SECONDS
+
     def make_room_for(self, nodes: int) -> bool:
         """Says whether the welcome has changed. That is sent to all, so it goes in steps, and never back."""
         seconds = nodes / (TLS_ADMISSIONS if self.config.tls_dir else ADMISSIONS)
@@ -46,6 +50,6 @@ class Settings:
         welcome.refresh.FromTimedelta(self.intervals.refresh.delta)
         for name, period in self.intervals.checks.by_name().items():
             welcome.check_periods[name].FromTimedelta(period.delta)
-        if self.reconnect > RECONNECT_SECONDS:
+        if self.spreads:
             welcome.reconnect_spread.FromSeconds(round(self.reconnect))
         self.welcome = ConnectResponse(welcome=welcome)

@@ -36,7 +36,7 @@ async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Mapping[str, L
         if len(linked) - streams >= CROWD:  # other agents, and heartbeats, may be queueing behind them
             _give_time(fleet.presence.values(), loop.time() + 1.5 * RECONNECT_SECONDS)
         before, awaited = len(awaited), [presence for presence in awaited if presence.restored]
-        if len(awaited) < before and settings.reconnect > RECONNECT_SECONDS:  # they are still taking their turns
+        if len(awaited) < before and settings.spreads:  # they are still taking their turns
             _give_time(awaited, loop.time() + needed)
         if settings.make_room_for(len(fleet.records)):
             for link in list(linked.values()):

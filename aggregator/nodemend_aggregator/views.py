@@ -39,7 +39,7 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
             pb.ATTENTION_RECOVERY: plan.needs_person and plan.reason not in _OWN_ATTENTION,
             pb.ATTENTION_CERTIFICATE: presence.expiring,
             pb.ATTENTION_CONTESTED: node.HasField("rival"),
-            pb.ATTENTION_REPEAT_OFFENDER: bool(node.track.repeats) and plan.reason != recovery_pb2.REASON_REPLACED,
+            pb.ATTENTION_REPEAT_OFFENDER: bool(node.track.repeats),
         }
         node.attention.extend(reason for reason, applies in reasons.items() if applies)
     return node

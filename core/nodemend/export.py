@@ -98,7 +98,7 @@ def _parse(text: str, unknown: set[str]) -> Recorded:
     limits.require_node_name(line.node)
     if not line.kind:
         raise ValueError("kind is empty")
-    line.kind, line.code = line.kind.lower(), str(line.code)
+    line.kind, line.code, line.symptom = line.kind.lower(), str(line.code).lower(), line.symptom.lower()
     line.labels = {printable(key): printable(value) for key, value in line.labels.items()}
     start, end = _time("start", line.start), _time("end", line.end) if line.end else None
     if end is not None and end < start:

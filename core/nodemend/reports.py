@@ -117,7 +117,8 @@ def _down(faults: Iterable[Fault], recoveries: Iterable[Recovery]) -> dict[str, 
         if recovery.troubles:
             ended = recovery.steps[-1].time.ToNanoseconds() if recovery.phase == PHASE_DONE else _NEVER
             # Its faults may have ended before the period, and are then known only as its evidence.
-            starts = [recovery.steps[0].time, *(fault.start_time for fault in serious(recovery.faults))]
+            counted = [fault for fault in serious(recovery.faults) if not fault.under_maintenance]
+            starts = [recovery.steps[0].time, *(fault.start_time for fault in counted)]
             spans[recovery.node].append((min(start.ToNanoseconds() for start in starts), ended))
     return {name: _merged(own) for name, own in spans.items()}
 

@@ -28,7 +28,7 @@ def test_an_agent_keeps_its_turn_while_it_is_refused_and_makes_way_when_its_atte
 
     assert 40 < max(waits(0)) <= 50
     assert set(waits(0)) == {50}
-    for longest in (100, 200, 200):
+    for longest in (100, 100):
         assert 0.8 * longest < max(waits(20)) <= longest
 
 

@@ -317,6 +317,18 @@ async def test_a_large_fleet_is_told_to_spread_its_return_and_is_given_the_time(
         assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
 
 
+async def test_in_a_large_fleet_an_agent_whose_stream_has_ended_may_wait_for_its_turn():
+    async with aggregator() as bench:
+        bench.settings.make_room_for(50_000)
+        agent = await bench.connect()
+        await agent.beat(100)
+        agent.unread.put_nowait(None)
+        await asyncio.sleep(54)
+        assert bench.state() == cluster_pb2.AGENT_STATE_DISCONNECTED
+        await asyncio.sleep(3)
+        assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
+
+
 async def test_a_store_that_works_again_is_noticed_with_nothing_to_write():
     async with aggregator() as bench:
         await bench.connect()

@@ -49,6 +49,12 @@ def test_a_node_is_down_from_its_fault_to_its_release_and_no_hour_counts_twice()
     assert worst == [("b", 1, 10, "xid 79"), ("a", 1, 7, "xid 79")]
 
 
+def test_a_fault_that_outlasts_a_maintenance_counts_from_its_recovery():
+    begun, after = fault("a", 10, 21, under_maintenance=True), recovery("a", 20, 21)
+    after.faults.append(begun)
+    assert reports.of_fleet([node("a")], [begun], [after], hour(0), hour(100)).down_node_hours == 1
+
+
 def test_time_before_anything_was_recorded_is_not_called_available():
     report = reports.of_fleet([node("a", known=90)], [fault("a", 95, 96)], [], hour(0), hour(100))
     assert (report.start_time.ToDatetime(hour(0).tzinfo), report.availability_percent) == (hour(90), 90)

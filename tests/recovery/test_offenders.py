@@ -192,3 +192,57 @@ def test_a_waived_fault_is_counted_once_and_hides_no_later_episode(world, host):
         world.run(HOUR)
         assert len(world.store.episodes) == count
     assert len(repeats(world)) == 3
+
+
+def test_a_twin_stays_one_after_it_has_gone(world):
+    episodes(world, 2)
+    world.add("new").hardware = world.hosts["n0"].hardware
+    world.run(MINUTE)
+    world.hosts["n0"].set()  # it is heard
+    world.run(10 * MINUTE)
+    world.hosts["n0"].set(up=False, listed=False)
+    world.run(10 * MINUTE)
+    episodes(world, 1, "new")
+    assert ("n0" in world.process.fleet.records, repeats(world, "new")) == (False, [])
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_a_machine_that_shows_no_serial_number_leaves_nothing_to_its_successor(make_world, forgotten):
+    world = make_world(repeat_offender=RepeatOffender(remedy="replace"))
+    world.hosts["n0"].hardware = ""
+    episodes(world, 2)
+    if forgotten:
+        world.forget()
+    else:
+        episodes(world, 1)
+        assert world.story().endswith("replace")
+    host = world.add("n0")
+    host.uid, host.hardware, host.created = world.store.recoveries.popitem()[1].scheduler_id, "", 0  # as on Slurm
+    world.run(MINUTE)
+    world.deeds.clear()
+    episodes(world, 1)
+    assert (world.story(), repeats(world)) == ("cordon uncordon", [])
+
+
+def test_a_hold_for_the_count_ends_when_an_outage_explains_the_episode(make_world):
+    world = make_world(7, max_unavailable=Share("7"), repeat_offender=RepeatOffender(faults=2, remedy="hold"))
+    episodes(world, 1, "n0", card("GPU-a"))
+    world.hosts["n0"].fail("none")
+    world.run(MINUTE)
+    assert world.phase() == "held"
+    for host in world.hosts.values():
+        host.fail("none")
+    world.run(MINUTE)
+    for host in world.hosts.values():
+        host.mend()
+    world.run(HOUR)
+    assert world.marked() == []
+
+
+def test_a_state_that_flaps_while_nothing_is_done_about_it_is_one_episode(world):
+    world.pause()
+    episodes(world, 4, gap=MINUTE)
+    assert (len(world.store.episodes), repeats(world)) == (1, [])
+    world.run(10 * MINUTE)
+    episodes(world, 1)
+    assert len(world.store.episodes) == 2

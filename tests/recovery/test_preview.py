@@ -74,3 +74,27 @@ def test_it_says_what_it_cannot_show_and_refuses_what_a_reload_would(world):
     ]
     with pytest.raises(ConfigError, match="the scheduler changes only at a restart"):
         preview(world, kubernetes=Kubernetes())
+
+
+def test_it_shows_a_replacement_that_the_cap_held_back_and_a_drain_that_would_be_forced(make_world):
+    world = make_world(max_replacements_per_day=0)
+    world.hosts["n0"].fail("replace")
+    world.hosts["n1"].run_job(gpu=False, protected=True)
+    world.hosts["n1"].fail("restart")
+    world.run(20 * MINUTE)
+    assert preview(world).changed_nodes == 0
+    bolder = Recovery(max_unavailable=Share("2"), drain_timeout=10 * MINUTE, on_drain_timeout="force")
+    assert texts(preview(world, recovery=bolder)) == {
+        "n0": "keep it out, wait for its jobs, drain it and replace it",
+        "n1": "stop it now: its work did not leave, and on_drain_timeout is force",
+    }
+
+
+def test_it_promises_no_repair_during_an_outage(make_world):
+    world = make_world(6)
+    world.configure(mode=Mode("observe"))
+    for host in world.hosts.values():
+        host.fail()
+    world.run(MINUTE)
+    said = list(texts(preview(world, mode=Mode("enforce"))).values())
+    assert (said.count("cordon it, and no more during the outage"), "restart" in str(said)) == (2, False)

@@ -60,6 +60,10 @@ def test_each_remedy_is_begun_once_and_lasts_until_the_record_ends_its_fault():
     assert steps == [(0, 1), (1, 2), (2, 3), (5, 2), (7, 1), (72, 0)]
 
 
+def test_a_validating_check_is_taken_to_pass():
+    assert run(xid("a", 0), xid("b", 9), validate="dcgm-diag") == run(xid("a", 0), xid("b", 9))
+
+
 def test_without_machines_a_repair_is_a_hold_and_it_says_so():
     result = run(xid("a", 0), xid("a", 100), config={"machines": None})
     assert (deeds(result), result.unavailable_node_hours) == ((2, 0, 0, 2), 2)

@@ -196,7 +196,7 @@ class Controller:
             self._timers[name] = asyncio.get_running_loop().call_later(delay, self.changed, name)
 
     async def _let_a_burst_pass(self) -> None:
-        """When many nodes fail at once, their conditions go first, and the census sees all before any is drained."""
+        """When many nodes fail at once, all but the first few plans leave the API server to the conditions."""
         now = asyncio.get_running_loop().time()
         self._lately.append(now)
         if len(self._lately) > BURST and now - self._lately[0] < BURST_SECONDS:

@@ -2,7 +2,9 @@
 
 import bisect
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Container, Iterable
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from nodemend.policy import serious
 from nodemend.recovery_config import LONGEST_MEMORY
@@ -18,7 +20,12 @@ def hardware(node: Node) -> str:
     machine = node.machine
     if machine.serial_number or machine.system_uuid:
         return f"machine {machine.serial_number}/{machine.system_uuid}"
-    return f"node {node.name}/{node.track.scheduler_id}"
+    return f"node {node.name}/{node.track.scheduler_id}/{node.known_time.ToMicroseconds()}"
+
+
+def pardon(node: Node, time: Timestamp) -> Episode:
+    """It is stored as an episode, so that it follows the machine as they do."""
+    return Episode(node=node.name, hardware=hardware(node), start_time=time, end_time=time, pardon=True)
 
 
 class Episodes:
@@ -40,17 +47,20 @@ class Episodes:
     def prune(self, now: float) -> None:
         self._index([episode for (_, start), episode in self._all.items() if start > now - LONGEST_MEMORY])
 
-    def about(self, node: Node, speaks_for: Callable[[str], str]) -> list[Episode]:
-        """Those of its machine, and of the GPUs that its faults blame. `speaks_for` gives a live name's hardware.
+    def namesakes(self, node: Node) -> set[str]:
+        """The other names under which its hardware has had episodes."""
+        return {name for name, _ in self._by_part.get(hardware(node), ()) if name != node.name}
 
-        Hardware has one name at a time. So machines that share a serial number do not share their episodes, and no node
-        can add to the count of one that was there before.
+    def about(self, node: Node, earlier_names: Container[str]) -> list[Episode]:
+        """Those of its machine, and of the GPUs that its faults blame.
+
+        Another name's count only if they came first, so no node can add to the count of one that was there before.
         """
-        ours, known = hardware(node), seconds(node.known_time)
+        known = seconds(node.known_time)
         found = {
             key: self._all[key]
-            for key in self._by_part.get(ours, ())
-            if key[0] == node.name or (key[1] < known and speaks_for(key[0]) != ours)
+            for key in self._by_part.get(hardware(node), ())
+            if key[0] == node.name or (key[0] in earlier_names and key[1] < known)
         }
         blamed = [(o.gpu.uuid, seconds(o.start_time)) for episode in found.values() for o in episode.offences]
         blamed += [(fault.details.gpu.uuid, seconds(fault.start_time)) for fault in serious(node.faults)]

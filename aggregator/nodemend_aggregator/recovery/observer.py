@@ -9,7 +9,7 @@ from nodemend.v1.recovery_pb2 import Episode
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.recovery.episodes import Episodes, hardware
-from nodemend_aggregator.recovery.values import Action, Observation, Result
+from nodemend_aggregator.recovery.values import Action, Observation, Result, seconds
 
 
 class Observer:
@@ -32,6 +32,7 @@ class Observer:
         """Only a plan needs the `past` episodes."""
         name, scheduler = record.name, self._scheduler
         relay, membership = (scheduler.relay, scheduler.membership) if scheduler else (None, None)
+        earlier_names, has_twin = self._namesakes(record) if past else (set(), False)
         return Observation(
             standing=scheduler.standing(name) if scheduler else None,
             unreadable=scheduler.unreadable if scheduler else "",
@@ -44,7 +45,8 @@ class Observer:
             delete_after=membership.delete_after if membership else None,
             remedies=self._machines.remedies(record) if self._machines else (),
             results=self.results.get(name, {}),
-            episodes=self.episodes.about(record, self._speaks_for) if past else (),
+            has_twin=has_twin,
+            episodes=self.episodes.about(record, earlier_names) if past else (),
             outage_onsets=self.episodes.outage_onsets,
         )
 
@@ -55,9 +57,17 @@ class Observer:
             return None
         return {key: standing.labels[key] for key in policy.label_names if key in standing.labels}
 
-    def _speaks_for(self, name: str) -> str:
-        record = self._fleet.records.get(name)
-        return hardware(record) if record and not self._fleet.presence[name].silent else ""
+    def _namesakes(self, record: Node) -> tuple[set[str], bool]:
+        """The names that its machine had before, and whether it has a twin. A machine has one name at a time."""
+        earlier, ours, has_twin = set(), hardware(record), record.track.has_twin
+        for name in () if has_twin else self.episodes.namesakes(record):
+            other, presence = self._fleet.records.get(name), self._fleet.presence.get(name)
+            claims_it = other and presence and hardware(other) == ours
+            if claims_it and presence and presence.last_heard > seconds(record.known_time):
+                return set(), True
+            if not claims_it or (presence and presence.silent):
+                earlier.add(name)
+        return earlier, has_twin
 
 
 def _same_host(one: str, other: str) -> bool:

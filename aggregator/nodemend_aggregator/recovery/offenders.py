@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from nodemend.policy import serious
 from nodemend.v1 import recovery_pb2 as pb
+from nodemend.v1.fault_pb2 import ENDING_NEXT_PASS, REMEDY_HOLD
 from nodemend_aggregator.recovery import outages
 from nodemend_aggregator.recovery.case import Case, Trouble, fault_trouble
-from nodemend_aggregator.recovery.episodes import hardware
+from nodemend_aggregator.recovery.episodes import hardware, pardon
 from nodemend_aggregator.recovery.values import seconds, timestamp
 
 MAX_OFFENCES = 8  # of one episode
@@ -21,6 +22,8 @@ _APPLICATION_XIDS = ("8", "11", "13", "25", "31", "32", "43", "45", "69", "80")
 def review(case: Case) -> float:
     """Brings the node's track up to date, and gives the time at which its oldest episode stops counting."""
     track, rule = case.track, case.config.repeat_offender
+    if case.seen.has_twin:
+        track.has_twin = True
     _keep_episode(case)
     if not (track.episode.node or track.repeats or case.seen.episodes):
         return math.inf
@@ -30,6 +33,8 @@ def review(case: Case) -> float:
     counted = list(_counting(case, latest - rule.within))
     repeats = counted[-MAX_REPEATS:] if len(counted) >= rule.faults else []
     if repeats != list(track.repeats):
+        if not repeats and not any(fault.remedy == REMEDY_HOLD for fault in case.recovery.faults):
+            _lift_hold(case)
         del track.repeats[:]
         track.repeats.extend(repeats)
         case.assess()
@@ -39,6 +44,15 @@ def review(case: Case) -> float:
 def _keep_episode(case: Case) -> None:
     episode, node = case.track.episode, case.node
     present = [trouble for trouble in map(fault_trouble, serious(node.faults)) if trouble not in case.waived]
+    last = node.last_recovery
+    if (
+        last.outcome == pb.REASON_REPLACED
+        and episode.node
+        and seconds(episode.start_time) < seconds(last.steps[-1].time)
+    ):
+        episode.CopyFrom(pardon(node, last.steps[-1].time))  # nothing else may tell the new machine from the old
+    if episode.HasField("end_time") and present and all(_flaps(case, trouble) for trouble in present):
+        episode.ClearField("end_time")
     if not episode.node or episode.HasField("end_time"):
         # A fault that outlasts an episode, by a waiver or a new policy, is no new failure.
         present = [trouble for trouble in present if trouble.since >= seconds(episode.end_time)]
@@ -54,6 +68,21 @@ def _keep_episode(case: Case) -> None:
     for offence in episode.offences if case.track.outages else ():
         if offence.code in case.track.outages:
             offence.excuse = pb.EXCUSE_OUTAGE
+
+
+def _flaps(case: Case, trouble: Trouble) -> bool:
+    """A state is back soon after it went by itself. Under a recovery, the settle time would have seen to that."""
+    episode, ended = case.track.episode, seconds(case.track.episode.end_time)
+    untreated = seconds(case.track.release_time) < seconds(episode.start_time)
+    known = any(offence.code == trouble.code for offence in episode.offences)
+    state = trouble.fault is not None and trouble.fault.ending == ENDING_NEXT_PASS
+    return untreated and known and state and ended <= trouble.since < ended + case.config.settle
+
+
+def _lift_hold(case: Case) -> None:
+    """It was only for the count, which an outage has since explained. A cordon of unknown cause stays held."""
+    if case.recovery.held_level and not case.recovery.HasField("failure"):
+        case.recovery.ClearField("held_level")
 
 
 def _offence(case: Case, trouble: Trouble) -> pb.Offence:

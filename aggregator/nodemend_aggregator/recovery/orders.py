@@ -9,9 +9,8 @@ from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE
 from nodemend_aggregator import records
 from nodemend_aggregator.records import Outcome
-from nodemend_aggregator.recovery import gates
+from nodemend_aggregator.recovery import episodes, gates
 from nodemend_aggregator.recovery.case import Case, signature
-from nodemend_aggregator.recovery.episodes import hardware
 from nodemend_aggregator.recovery.values import Remedy
 
 _BEING_REPAIRED = (pb.PHASE_STOPPING, pb.PHASE_REMOVING, pb.PHASE_REPLACING)
@@ -52,7 +51,8 @@ def clear(before: Node, ids: Collection[str], order: pb.Order, *, pardon: bool =
     """It is also the decision that a hold by policy waits for, and it accepts the loss of a device."""
     outcome = records.clear(before, ids, order.time.ToDatetime(UTC))
     if outcome.record and pardon:
-        _pardon(outcome.record, order)
+        outcome.record.track.episode.CopyFrom(episodes.pardon(before, order.time))
+        outcome.record.track.ClearField("repeats")
     if outcome.record and before.recovery.phase:
         recovery = outcome.record.recovery
         recovery.ClearField("held_level")
@@ -65,14 +65,6 @@ def clear(before: Node, ids: Collection[str], order: pb.Order, *, pardon: bool =
             text = f"the replacement is called off: cleared {signature(order)}"
             recovery.failure.CopyFrom(pb.Step(time=order.time, reason=pb.REASON_FAULT_ENDED, text=text))
     return outcome
-
-
-def _pardon(record: Node, order: pb.Order) -> None:
-    """It is stored as an episode, so that it follows the machine as they do."""
-    episode = pb.Episode(node=record.name, start_time=order.time, end_time=order.time, pardon=True)
-    episode.hardware = hardware(record)
-    record.track.episode.CopyFrom(episode)
-    record.track.ClearField("repeats")
 
 
 def recover(before: Node, remedy: Remedy, urgent: bool, order: pb.Order) -> Outcome:

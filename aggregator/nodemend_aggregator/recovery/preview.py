@@ -1,9 +1,11 @@
 """What another configuration would decide for each node now. Nothing is stored, and nothing is done."""
 
 import asyncio
+import dataclasses
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from nodemend.adapters import Job
 from nodemend.policy import serious
 from nodemend.v1 import recovery_pb2
 from nodemend.v1 import trial_pb2 as pb
@@ -13,12 +15,18 @@ from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.recovery import census, planner, service
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.observer import Observer
-from nodemend_aggregator.recovery.values import Limits
+from nodemend_aggregator.recovery.values import Action, Limits, Result
 from nodemend_aggregator.settings import Settings
 
 MAX_CHANGES = 1000
 MAX_FAULTS = 16
 SLICE = 50  # nodes, before others may go on
+
+_JOBS = {
+    recovery_pb2.REASON_JOBS_RUNNING: [Job("its jobs", "", awaited=True)],
+    recovery_pb2.REASON_DRAIN_BLOCKED: [Job("its work", "")],
+    recovery_pb2.REASON_DRAINING: [Job("its work", "", leaving=True)],
+}
 
 Snapshot = Mapping[str, tuple[Node, Presence]]
 
@@ -72,14 +80,17 @@ async def _outlooks(
             await asyncio.sleep(0)
     count.settle(config, now)
     for index, (node, seen) in enumerate(notable, 1):
-        decided = planner.plan(node, seen, limits(node), now).node
-        outlooks[node.name] = _outlook(node, Case(decided, seen, limits(node), now))
+        # Every step that disturbs a node follows a look at its jobs. They are taken to be as the last look found them.
+        looked = {Action.LOOK: Result(now, jobs=_JOBS.get(node.plan.reason, ())), **seen.results}
+        seen = dataclasses.replace(seen, results=looked)
+        decision = planner.plan(node, seen, limits(node), now)
+        outlooks[node.name] = _outlook(node, Case(decision.node, seen, limits(node), now), decision.action)
         if index % SLICE == 0:
             await asyncio.sleep(0)
     return pb.Reach(enforcing=enforce, nodes=count.in_scope, max_unavailable=count.budget(config)), outlooks
 
 
-def _outlook(present: Node, decided: Case) -> pb.Outlook:
+def _outlook(present: Node, decided: Case, action: Action | None) -> pb.Outlook:
     plan, phase = decided.node.plan, decided.recovery.phase
     outlook = pb.Outlook(phase=phase, reason=plan.reason, repeat_offender=bool(decided.track.repeats))
     if decided.troubles:
@@ -87,21 +98,28 @@ def _outlook(present: Node, decided: Case) -> pb.Outlook:
     for f in serious(decided.node.faults)[:MAX_FAULTS]:
         names = {"id": f.id, "kind": f.kind, "code": f.code, "symptom": f.symptom, "device": f.device}
         outlook.faults.add(**names, level=f.level, remedy=f.remedy, rule=f.rule)
-    goes_on = phase in (recovery_pb2.PHASE_WAITING, recovery_pb2.PHASE_DRAINING) and not plan.needs_person
-    if phase == recovery_pb2.PHASE_CORDONING and decided.troubles and not present.recovery.phase:
-        outlook.text = service.course(decided)
-    elif phase == recovery_pb2.PHASE_RELEASING:
-        outlook.text = "put it back into service"
-    elif goes_on and decided.troubles and not decided.hands_off():
-        outlook.text = service.course(decided, "keep it out")
-    elif phase:
-        outlook.text = f"keep it out: {plan.text}"
-    else:
-        outlook.text = f"nothing: {plan.text}".removesuffix(": ")
+    outlook.action, outlook.text = action.name.lower() if action else "", _in_words(present, decided)
     return outlook
+
+
+def _in_words(present: Node, decided: Case) -> str:
+    plan, phase, before = decided.node.plan, decided.recovery.phase, present.recovery.phase
+    if phase == recovery_pb2.PHASE_RELEASING:
+        return "put it back into service"
+    if phase == recovery_pb2.PHASE_CORDONING and decided.troubles and not before:
+        return "cordon it, and no more during the outage" if decided.limits.outages else service.course(decided)
+    if not phase:
+        return f"nothing: {plan.text}".removesuffix(": ")
+    stops = phase == recovery_pb2.PHASE_STOPPING != before
+    if stops and (step := decided.recovery.steps[-1]).reason == recovery_pb2.REASON_DRAIN_TIMED_OUT:
+        return f"stop it now: {step.text}"
+    goes_on = stops or (phase in (recovery_pb2.PHASE_WAITING, recovery_pb2.PHASE_DRAINING) and not plan.needs_person)
+    if goes_on and decided.troubles and not decided.hands_off():
+        return service.course(decided, "keep it out")
+    return f"keep it out: {plan.text}"
 
 
 def _gist(outlook: pb.Outlook) -> object:
     """Without the wording, and the number of the rule."""
     verdicts = {(fault.id, fault.level, fault.remedy) for fault in outlook.faults}
-    return verdicts, outlook.phase, outlook.reason, outlook.remedy, outlook.repeat_offender
+    return verdicts, outlook.phase, outlook.reason, outlook.action, outlook.remedy, outlook.repeat_offender

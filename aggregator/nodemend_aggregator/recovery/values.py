@@ -68,6 +68,7 @@ class Observation:
     delete_after: float | None = None
     remedies: Collection[Remedy] = ()
     results: Mapping[Action, Result] = dataclasses.field(default_factory=dict)
+    has_twin: bool = False  # another name has been heard at the same time with its hardware
     episodes: Sequence[recovery_pb2.Episode] = ()  # of its hardware, in no order
     outage_onsets: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)  # by trouble, in order
 

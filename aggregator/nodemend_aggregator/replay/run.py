@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from nodemend import limits
 from nodemend.config import AggregatorConfig
 from nodemend.errors import NodemendError
@@ -52,6 +54,7 @@ def replay(
         raise NodemendError(
             f"the record names {len(names)} nodes, and the fleet has {nodes or f'at most {limits.NODES}'}"
         )
+    config = msgspec.structs.replace(config, recovery=msgspec.structs.replace(config.recovery, validate=None))
     settings = Settings(config, lambda: levels)
     settings.enforcing = True
     listed = settings.scope if isinstance(settings.scope, HostList) else None

@@ -61,7 +61,7 @@ class Tally:
             faulty, own = bool(serious(after.faults)), self._nodes[name]
             own.holds += after.recovery.phase == recovery_pb2.PHASE_HELD != before.recovery.phase
             own.repeat_offender |= bool(after.track.repeats)
-            if after.track.episode.node:
+            if after.track.episode.node and not after.track.episode.pardon:
                 _note_episode(own, after.track)
             # Only a node that lacks a place in the budget is left in service for an outage.
             kept_in = after.plan.reason in (recovery_pb2.REASON_BUDGET_FULL, recovery_pb2.REASON_OUTAGE)
@@ -130,4 +130,5 @@ def _note_episode(own: pb.Treatment, track: recovery_pb2.Track) -> None:
     if track.episode.HasField("end_time"):
         own.failures[-1].end_time.CopyFrom(track.episode.end_time)
     else:
+        own.failures[-1].ClearField("end_time")
         own.failures[-1].repeat = bool(track.repeats)

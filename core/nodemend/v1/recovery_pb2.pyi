@@ -695,6 +695,7 @@ class Track(_message.Message):
     REGISTERED_FIELD_NUMBER: _builtins.int
     EPISODE_FIELD_NUMBER: _builtins.int
     REPEATS_FIELD_NUMBER: _builtins.int
+    HAS_TWIN_FIELD_NUMBER: _builtins.int
     scheduler_id: _builtins.str
     """The scheduler's id of the node that this agent belongs to."""
     restarts: _builtins.int
@@ -711,6 +712,8 @@ class Track(_message.Message):
     """The last boot during which the scheduler had it. If it is deleted, that boot does not join again."""
     registered: _builtins.bool
     """The scheduler has heard from its own daemon on this node at some time."""
+    has_twin: _builtins.bool
+    """Another name has been heard at the same time with its serial number and system UUID, so those say nothing."""
     @_builtins.property
     def release_time(self) -> _timestamp_pb2.Timestamp:
         """When its last recovery for a trouble ended."""
@@ -779,10 +782,11 @@ class Track(_message.Message):
         registered: _builtins.bool = ...,
         episode: Global___Episode | None = ...,
         repeats: _abc.Iterable[Global___Episode] | None = ...,
+        has_twin: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "lapse_time", b"lapse_time", "outage_time", b"outage_time", "release_time", b"release_time", "resume_time", b"resume_time", "silent_time", b"silent_time", "unready_time", b"unready_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "lapse_time", b"lapse_time", "listed_boot", b"listed_boot", "outage_time", b"outage_time", "outages", b"outages", "registered", b"registered", "relapses", b"relapses", "release_time", b"release_time", "repaired", b"repaired", "repeats", b"repeats", "replacements", b"replacements", "restarts", b"restarts", "resume_time", b"resume_time", "scheduler_id", b"scheduler_id", "silent_time", b"silent_time", "suspended", b"suspended", "unready_state", b"unready_state", "unready_time", b"unready_time", "waivers", b"waivers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "has_twin", b"has_twin", "lapse_time", b"lapse_time", "listed_boot", b"listed_boot", "outage_time", b"outage_time", "outages", b"outages", "registered", b"registered", "relapses", b"relapses", "release_time", b"release_time", "repaired", b"repaired", "repeats", b"repeats", "replacements", b"replacements", "restarts", b"restarts", "resume_time", b"resume_time", "scheduler_id", b"scheduler_id", "silent_time", b"silent_time", "suspended", b"suspended", "unready_state", b"unready_state", "unready_time", b"unready_time", "waivers", b"waivers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -805,7 +809,7 @@ class Episode(_message.Message):
     hardware: _builtins.str
     """The same for every episode of one machine, whatever its name."""
     pardon: _builtins.bool
-    """It is no failure, but an operator's word that the earlier ones no longer count."""
+    """It is no failure. The earlier ones no longer count, by an operator's word or since the machine was replaced."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When its first fault began."""

@@ -473,6 +473,7 @@ class Outlook(_message.Message):
     REMEDY_FIELD_NUMBER: _builtins.int
     REPEAT_OFFENDER_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
     phase: _recovery_pb2.Phase.ValueType
     """The phase that its recovery would be in."""
     reason: _recovery_pb2.Reason.ValueType
@@ -483,6 +484,8 @@ class Outlook(_message.Message):
     """Whether it counts as one."""
     text: _builtins.str
     """What would be done, or why nothing is, for people."""
+    action: _builtins.str
+    """The call that would be made next, such as "stop". Empty for none."""
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[_fault_pb2.Fault]:
         """The first 16 of its faults above a notice, with only what names them and the verdict."""
@@ -496,10 +499,11 @@ class Outlook(_message.Message):
         remedy: _fault_pb2.Remedy.ValueType = ...,
         repeat_offender: _builtins.bool = ...,
         text: _builtins.str = ...,
+        action: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "phase", b"phase", "reason", b"reason", "remedy", b"remedy", "repeat_offender", b"repeat_offender", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "faults", b"faults", "phase", b"phase", "reason", b"reason", "remedy", b"remedy", "repeat_offender", b"repeat_offender", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
