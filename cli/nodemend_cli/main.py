@@ -1,6 +1,7 @@
 """The entry point. It imports a subcommand's module only when that subcommand runs, or for help."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -62,6 +63,8 @@ def cli() -> None:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log repeats our errors, less clearly
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may lack a chart's blocks, or a node's text
     try:
         cli(prog_name="nodemend")
     except (NodemendError, OSError) as error:

@@ -26,8 +26,9 @@ def of_fleet(
     """`faults` and `recoveries` are those that were present at `start` or later."""
     report = pb.FleetReport(start_time=_stamp(start), end_time=_stamp(end), nodes=len(nodes))
     last = report.end_time.ToNanoseconds()
-    known = [node.known_time.ToNanoseconds() for node in nodes] + [fault.start_time.ToNanoseconds() for fault in faults]
-    first = min(last, max(report.start_time.ToNanoseconds(), min(known, default=last)))  # before that, nobody looked
+    arrivals = {node.name: node.known_time.ToNanoseconds() for node in nodes if node.HasField("known_time")}
+    earliest = min((*arrivals.values(), *(fault.start_time.ToNanoseconds() for fault in faults)), default=last)
+    first = min(last, max(report.start_time.ToNanoseconds(), earliest))  # before that, nobody looked
     report.start_time.FromNanoseconds(first)
     faults = [fault for fault in faults if not fault.under_maintenance]
     begun = [fault for fault in faults if first <= fault.start_time.ToNanoseconds() <= last]
@@ -36,9 +37,14 @@ def of_fleet(
         codes[fault.node][trouble_code(fault)] += fault.start_time.ToNanoseconds() <= last
     offenders = {node.name for node in nodes if node.track.repeats}
     figures, repairs = [], []
+    stays = {node.name: (max(first, arrivals.get(node.name, first)), last) for node in nodes}
     for name, spans in _down(faults, recoveries).items():
         if not (spans := [(began, ended) for began, ended in spans if began <= last and ended >= first]):
             continue
+        if name not in stays:  # it has left, and is on record only by its failures
+            stays[name] = first, min(last, spans[-1][1])
+        elif spans[0][0] < stays[name][0]:  # another machine had the name before
+            stays[name] = first, last
         repairs += [(ended - began) / _HOUR for began, ended in spans if ended <= last]
         own = pb.NodeFigures(node=name, repeat_offender=name in offenders)
         own.failures = sum(began >= first for began, _ in spans)
@@ -47,7 +53,7 @@ def of_fleet(
         figures.append(own)
     report.failures, report.repairs = sum(own.failures for own in figures), len(repairs)
     report.down_node_hours = sum(own.down_hours for own in figures)
-    if hours := len(nodes) * (last - first) / _HOUR:
+    if hours := sum(max(0, left - came) for came, left in stays.values()) / _HOUR:
         report.availability_percent = max(0, 100 - 100 * report.down_node_hours / hours)
     if repairs:
         report.median_repair_hours, report.mean_repair_hours = statistics.median(repairs), statistics.mean(repairs)

@@ -55,6 +55,12 @@ def test_a_fault_that_outlasts_a_maintenance_counts_from_its_recovery():
     assert reports.of_fleet([node("a")], [begun], [after], hour(0), hour(100)).down_node_hours == 1
 
 
+def test_a_node_counts_from_its_arrival_and_one_that_has_left_until_its_last_failure():
+    nodes, faults = [node("a"), node("late", known=70)], [fault("gone", 10, 20)]
+    assert reports.of_fleet(nodes, faults, [], hour(0), hour(100)).availability_percent == 100 - 100 * 10 / 150
+    assert not reports.of_fleet([Node(name="unheard")], [], [], hour(0), hour(100)).HasField("availability_percent")
+
+
 def test_time_before_anything_was_recorded_is_not_called_available():
     report = reports.of_fleet([node("a", known=90)], [fault("a", 95, 96)], [], hour(0), hour(100))
     assert (report.start_time.ToDatetime(hour(0).tzinfo), report.availability_percent) == (hour(90), 90)

@@ -128,6 +128,8 @@ def test_a_run_is_previewed_flags_a_renamed_machine_and_replays_to_the_same_cord
 
 def test_the_aggregator_refuses_to_preview_what_it_would_not_load(site):
     site.aggregator()
+    assert site.run("config", "check", site.config).stderr == ""  # its flags are no change to the file
+    assert site.run("report", "--until", "40d").stdout == "No node is on record for this period.\n"
     with pytest.raises(ClientError, match="the configuration:1: mode: 'enforced' is not known"):
         site.ask(lambda client: client.preview(b"mode: enforced"))
     site.config.write_text("slurm: {}")

@@ -6,8 +6,10 @@ from nodemend.config import Mode
 from nodemend.recovery_config import RepeatOffender, Share
 from nodemend.text import word
 from nodemend.v1 import fault_pb2 as pb
-from nodemend.v1.cluster_pb2 import ATTENTION_REPEAT_OFFENDER
-from tests.support.builders import rule, xid
+from nodemend.v1.cluster_pb2 import ATTENTION_REPEAT_OFFENDER, Node
+from nodemend.v1.recovery_pb2 import Episode
+from nodemend_aggregator.recovery.episodes import Episodes, hardware
+from tests.support.builders import at, rule, xid
 from tests.support.world.world import DAY, HOUR, MINUTE
 
 
@@ -133,6 +135,22 @@ def test_the_count_follows_the_machine_through_a_rename_and_a_restart(world):
     world.run(2 * MINUTE)
     episodes(world, 1, "renamed")
     assert repeats(world, "renamed") == ["n0", "n0", "renamed"]
+
+
+def test_an_old_name_that_is_still_on_record_is_no_twin(world, host):
+    episodes(world, 2)
+    host.set(agent=False)
+    world.run(MINUTE)
+    world.add("renamed").hardware = host.hardware
+    episodes(world, 1, "renamed")
+    assert (repeats(world, "renamed"), world.node().track.has_twin) == (["n0", "n0", "renamed"], False)
+
+
+def test_episodes_are_dropped_from_memory_after_ninety_days():
+    node = Node(name="n0", machine={"serial_number": "S1"})
+    index = Episodes(Episode(node="n0", hardware=hardware(node), start_time=at(day * DAY)) for day in (0, 50))
+    index.prune(at(92 * DAY).timestamp())
+    assert [episode.start_time.seconds for episode in index.about(node, ())] == [at(50 * DAY).timestamp()]
 
 
 def test_another_machine_under_the_same_name_starts_clean(world):

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 
+import msgspec
+
 from nodemend.adapters import Machines, Scheduler
 from nodemend.config import AggregatorConfig
 from nodemend.policy import serious
@@ -92,9 +94,12 @@ class Controller:
 
     async def preview(self, config: AggregatorConfig) -> PreviewConfigResponse:
         """Raises the ConfigError that a reload would."""
-        fleet, (config, warning) = self._fleet, self._settings.config.reloaded(config)
+        fleet, running = self._fleet, self._settings.config
+        # Flags often set these in the file's place, and no node depends on them.
+        flags = {key: getattr(running, key) for key in ("listen", "state_dir", "tls_dir")}
+        config, warning = running.reloaded(msgspec.structs.replace(config, **flags))
         nodes = {name: (record, fleet.presence[name]) for name, record in fleet.records.items() if not record.simulated}
-        both = self._settings.other(self._settings.config), self._settings.other(config)
+        both = self._settings.other(running), self._settings.other(config)
         answer = await preview.compare(nodes, self._observer, both, self.census.replacements, self.pause, self._clock())
         unreadable = self._scheduler.unreadable if self._scheduler else ""
         held_back = (
@@ -103,6 +108,8 @@ class Controller:
             else self.pause and "recovery is paused, so nothing is begun"
         )
         answer.warnings.extend(filter(None, [warning, held_back]))
+        if simulated := sum(record.simulated for record in fleet.records.values()):
+            answer.warnings.append(f"simulated nodes are left out: {simulated}")
         return answer
 
     def is_listed(self, name: str) -> bool:

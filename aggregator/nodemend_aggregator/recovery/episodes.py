@@ -10,7 +10,7 @@ from nodemend.policy import serious
 from nodemend.recovery_config import LONGEST_MEMORY
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.recovery_pb2 import EXCUSE_OUTAGE, Episode
-from nodemend_aggregator.recovery.values import seconds
+from nodemend_aggregator.recovery.values import DAY, seconds
 
 Key = tuple[str, float]  # a node's name, and the start
 
@@ -35,17 +35,20 @@ class Episodes:
     def note(self, episode: Episode) -> None:
         """A new one, or a later state of one."""
         key = episode.node, seconds(episode.start_time)
-        if not episode.node or self._all.get(key) == episode:
+        if not episode.node or self._all.get(key) == (packed := episode.SerializeToString()):
             return
-        self._all[key] = own = Episode.FromString(episode.SerializeToString())  # or it keeps its whole record alive
-        for part in filter(None, (own.hardware, *(offence.gpu.uuid for offence in own.offences))):
-            self._by_part[part].add(key)
-        for offence in own.offences:
+        self._all[key] = packed
+        for part in filter(None, (episode.hardware, *(offence.gpu.uuid for offence in episode.offences))):
+            if key not in self._by_part[part]:
+                self._by_part[part].append(key)
+        for offence in episode.offences:
             if offence.excuse == EXCUSE_OUTAGE:
                 bisect.insort(self.outage_onsets.setdefault(offence.code, []), seconds(offence.start_time))
 
     def prune(self, now: float) -> None:
-        self._index([episode for (_, start), episode in self._all.items() if start > now - LONGEST_MEMORY])
+        oldest = now - LONGEST_MEMORY
+        if any(start < oldest - DAY for _, start in self._all):  # so it is rebuilt once a day at most
+            self._index([self._get(key) for key in self._all if key[1] > oldest])
 
     def namesakes(self, node: Node) -> set[str]:
         """The other names under which its hardware has had episodes."""
@@ -58,19 +61,22 @@ class Episodes:
         """
         known = seconds(node.known_time)
         found = {
-            key: self._all[key]
+            key: self._get(key)
             for key in self._by_part.get(hardware(node), ())
             if key[0] == node.name or (key[0] in earlier_names and key[1] < known)
         }
         blamed = [(o.gpu.uuid, seconds(o.start_time)) for episode in found.values() for o in episode.offences]
         blamed += [(fault.details.gpu.uuid, seconds(fault.start_time)) for fault in serious(node.faults)]
         for gpu, first in dict(sorted(blamed, reverse=True)).items():
-            found |= {key: self._all[key] for key in self._by_part.get(gpu, ()) if key[1] < first}
+            found |= {key: self._get(key) for key in self._by_part.get(gpu, ()) if key[1] < first}
         return list(found.values())
 
+    def _get(self, key: Key) -> Episode:
+        return Episode.FromString(self._all[key])
+
     def _index(self, episodes: Iterable[Episode]) -> None:
-        self._all: dict[Key, Episode] = {}
-        self._by_part: dict[str, set[Key]] = collections.defaultdict(set)
+        self._all: dict[Key, bytes] = {}  # serialised, in a fraction of the memory
+        self._by_part: dict[str, list[Key]] = collections.defaultdict(list)
         self.outage_onsets: dict[str, list[float]] = {}  # by trouble, in order
         for episode in episodes:
             self.note(episode)

@@ -32,7 +32,7 @@ class Observer:
         """Only a plan needs the `past` episodes."""
         name, scheduler = record.name, self._scheduler
         relay, membership = (scheduler.relay, scheduler.membership) if scheduler else (None, None)
-        earlier_names, has_twin = self._namesakes(record) if past else (set(), False)
+        earlier_names, has_twin = self._namesakes(record, presence) if past else (set(), False)
         return Observation(
             standing=scheduler.standing(name) if scheduler else None,
             unreadable=scheduler.unreadable if scheduler else "",
@@ -57,15 +57,18 @@ class Observer:
             return None
         return {key: standing.labels[key] for key in policy.label_names if key in standing.labels}
 
-    def _namesakes(self, record: Node) -> tuple[set[str], bool]:
+    def _namesakes(self, record: Node, presence: Presence) -> tuple[set[str], bool]:
         """The names that its machine had before, and whether it has a twin. A machine has one name at a time."""
         earlier, ours, has_twin = set(), hardware(record), record.track.has_twin
         for name in () if has_twin else self.episodes.namesakes(record):
-            other, presence = self._fleet.records.get(name), self._fleet.presence.get(name)
-            claims_it = other and presence and hardware(other) == ours
-            if claims_it and presence and presence.last_heard > seconds(record.known_time):
+            other = self._fleet.records.get(name)
+            if other is None or hardware(other) != ours:
+                earlier.add(name)
+                continue
+            theirs, both_known = self._fleet.presence[name], max(seconds(record.known_time), seconds(other.known_time))
+            if min(presence.last_heard, theirs.last_heard) >= both_known:
                 return set(), True
-            if not claims_it or (presence and presence.silent):
+            if theirs.silent:
                 earlier.add(name)
         return earlier, has_twin
 

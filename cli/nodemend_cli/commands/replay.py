@@ -55,14 +55,14 @@ def replay(file: str, config_files: list[Path], nodes: int | None, svg: Path | N
     for warning in dict.fromkeys(warning for each in replays for warning in each.warnings):
         about = [each.config for each in replays if warning in each.warnings]
         click.echo(f"warning: {f'{about[0]}: ' * (len(about) < len(replays))}{warning}", err=True)
+    if svg:
+        try:
+            svg.write_text(charts.svg(replays), encoding="utf-8")
+        except OSError as error:
+            raise NodemendError(f"cannot write {svg}: {error.strerror}") from None
     comparison = run.compare(*replays) if len(replays) == 2 else None
     if output != "table":
         emit(comparison or replays[0], output)
     elif record.faults:
         different = comparison.different_nodes if comparison else ()
         tables.show_apart(trials.of_replays(replays, different, min(140, shutil.get_terminal_size().columns)))
-    if svg:
-        try:
-            svg.write_text(charts.svg(replays), encoding="utf-8")
-        except OSError as error:
-            raise NodemendError(f"cannot write {svg}: {error.strerror}") from None

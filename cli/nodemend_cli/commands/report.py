@@ -1,7 +1,7 @@
 """`report`: a period in figures, or one machine's evidence."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import click
 from rich.console import RenderableType
@@ -22,21 +22,23 @@ _MOMENT = options.Parsed(Moment, "WHEN")
 
 @click.command()
 @click.argument("node", required=False, type=options.Parsed(NodeName, "NODE"))
-@click.option("--since", type=_MOMENT, default="30d", show_default=True, help="So long ago, or a date or time in UTC.")
+@click.option("--since", type=_MOMENT, help="So long ago, or a date or time in UTC [30 days before the end].")
 @click.option("--until", type=_MOMENT, help="The same, for the end of the period [now].")
 @options.aggregator
 @options.output
-def report(node: str | None, since: Moment, until: Moment | None, address: str, output: str) -> None:
+def report(node: str | None, since: Moment | None, until: Moment | None, address: str, output: str) -> None:
     """Give the fleet's availability, time to repair and worst nodes, or one node's evidence for an RMA."""
-    start = datetime.fromtimestamp(since, UTC)
-    if start >= (datetime.fromtimestamp(until, UTC) if until is not None else datetime.now(UTC)):
+    end = datetime.now(UTC) if until is None else min(datetime.now(UTC), datetime.fromtimestamp(until, UTC))
+    start = end - timedelta(days=30) if since is None else datetime.fromtimestamp(since, UTC)
+    if start >= end:
         raise click.BadParameter("the period has to begin before it ends", param_hint="--since")
     with orders.client(address) as client:
         nodes, faults = list(client.nodes()), list(client.history(since=start))
-        recoveries, end = list(client.recoveries(since=start)), datetime.now(UTC)
-        end = end if until is None else min(end, datetime.fromtimestamp(until, UTC))
+        recoveries = list(client.recoveries(since=start))
         if node and not any(entry.node == node for entries in (faults, recoveries) for entry in entries):
             client.node(node)  # a mistyped name must not pass for a clean record
+    if simulated := [each.name for each in nodes if each.simulated and node in (None, each.name)]:
+        click.echo(f"warning: this includes simulated nodes, such as {simulated[0]}", err=True)
     if node:
         evidence = reports.of_node(node, nodes, faults, recoveries, start, end)
         tables.show_apart(_of_node(evidence)) if output == "table" else emit(evidence, output)
@@ -46,7 +48,7 @@ def report(node: str | None, since: Moment, until: Moment | None, address: str, 
 
 
 def _of_fleet(report: FleetReport) -> Iterator[RenderableType]:
-    if not report.nodes or report.start_time == report.end_time:
+    if not report.HasField("availability_percent"):
         yield "No node is on record for this period."
         return
     times = (report.median_repair_hours, report.mean_repair_hours, report.longest_repair_hours)

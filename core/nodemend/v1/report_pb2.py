@@ -27,7 +27,7 @@ from nodemend.v1 import fault_pb2 as nodemend_dot_v1_dot_fault__pb2
 from nodemend.v1 import recovery_pb2 as nodemend_dot_v1_dot_recovery__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nodemend/v1/report.proto\x12\x0bnodemend.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17nodemend/v1/fault.proto\x1a\x1anodemend/v1/recovery.proto\"\x81\x03\n\x0b\x46leetReport\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05nodes\x18\x03 \x01(\r\x12\x1c\n\x14\x61vailability_percent\x18\x04 \x01(\x01\x12\x17\n\x0f\x64own_node_hours\x18\x05 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x06 \x01(\r\x12\x0f\n\x07repairs\x18\x07 \x01(\r\x12\x1b\n\x13median_repair_hours\x18\x08 \x01(\x01\x12\x19\n\x11mean_repair_hours\x18\t \x01(\x01\x12\x1c\n\x14longest_repair_hours\x18\n \x01(\x01\x12&\n\x05kinds\x18\x0b \x03(\x0b\x32\x17.nodemend.v1.KindReport\x12-\n\x0bworst_nodes\x18\x0c \x03(\x0b\x32\x18.nodemend.v1.NodeFigures\"R\n\nKindReport\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x16\n\x0eserious_faults\x18\x02 \x01(\r\x12\x0f\n\x07notices\x18\x03 \x01(\r\x12\r\n\x05nodes\x18\x04 \x01(\r\"k\n\x0bNodeFigures\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ilures\x18\x02 \x01(\r\x12\x12\n\ndown_hours\x18\x03 \x01(\x01\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12\x17\n\x0frepeat_offender\x18\x05 \x01(\x08\"\xbc\x02\n\nNodeReport\x12\x0c\n\x04node\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x07machine\x18\x04 \x01(\x0b\x32\x14.nodemend.v1.Machine\x12%\n\x04gpus\x18\x05 \x03(\x0b\x32\x17.nodemend.v1.GpuReading\x12\"\n\x06\x66\x61ults\x18\x06 \x03(\x0b\x32\x12.nodemend.v1.Fault\x12)\n\nrecoveries\x18\x07 \x03(\x0b\x32\x15.nodemend.v1.Recovery\x12%\n\x07repeats\x18\x08 \x03(\x0b\x32\x14.nodemend.v1.Episodeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nodemend/v1/report.proto\x12\x0bnodemend.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17nodemend/v1/fault.proto\x1a\x1anodemend/v1/recovery.proto\"\x9f\x03\n\x0b\x46leetReport\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05nodes\x18\x03 \x01(\r\x12!\n\x14\x61vailability_percent\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\x0f\x64own_node_hours\x18\x05 \x01(\x01\x12\x10\n\x08\x66\x61ilures\x18\x06 \x01(\r\x12\x0f\n\x07repairs\x18\x07 \x01(\r\x12\x1b\n\x13median_repair_hours\x18\x08 \x01(\x01\x12\x19\n\x11mean_repair_hours\x18\t \x01(\x01\x12\x1c\n\x14longest_repair_hours\x18\n \x01(\x01\x12&\n\x05kinds\x18\x0b \x03(\x0b\x32\x17.nodemend.v1.KindReport\x12-\n\x0bworst_nodes\x18\x0c \x03(\x0b\x32\x18.nodemend.v1.NodeFiguresB\x17\n\x15_availability_percent\"R\n\nKindReport\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x16\n\x0eserious_faults\x18\x02 \x01(\r\x12\x0f\n\x07notices\x18\x03 \x01(\r\x12\r\n\x05nodes\x18\x04 \x01(\r\"k\n\x0bNodeFigures\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ilures\x18\x02 \x01(\r\x12\x12\n\ndown_hours\x18\x03 \x01(\x01\x12\x0f\n\x07trouble\x18\x04 \x01(\t\x12\x17\n\x0frepeat_offender\x18\x05 \x01(\x08\"\xbc\x02\n\nNodeReport\x12\x0c\n\x04node\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x07machine\x18\x04 \x01(\x0b\x32\x14.nodemend.v1.Machine\x12%\n\x04gpus\x18\x05 \x03(\x0b\x32\x17.nodemend.v1.GpuReading\x12\"\n\x06\x66\x61ults\x18\x06 \x03(\x0b\x32\x12.nodemend.v1.Fault\x12)\n\nrecoveries\x18\x07 \x03(\x0b\x32\x15.nodemend.v1.Recovery\x12%\n\x07repeats\x18\x08 \x03(\x0b\x32\x14.nodemend.v1.Episodeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,11 +35,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'nodemend.v1.report_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_FLEETREPORT']._serialized_start=128
-  _globals['_FLEETREPORT']._serialized_end=513
-  _globals['_KINDREPORT']._serialized_start=515
-  _globals['_KINDREPORT']._serialized_end=597
-  _globals['_NODEFIGURES']._serialized_start=599
-  _globals['_NODEFIGURES']._serialized_end=706
-  _globals['_NODEREPORT']._serialized_start=709
-  _globals['_NODEREPORT']._serialized_end=1025
+  _globals['_FLEETREPORT']._serialized_end=543
+  _globals['_KINDREPORT']._serialized_start=545
+  _globals['_KINDREPORT']._serialized_end=627
+  _globals['_NODEFIGURES']._serialized_start=629
+  _globals['_NODEFIGURES']._serialized_end=736
+  _globals['_NODEREPORT']._serialized_start=739
+  _globals['_NODEREPORT']._serialized_end=1055
 # @@protoc_insertion_point(module_scope)

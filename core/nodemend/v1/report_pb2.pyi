@@ -44,7 +44,7 @@ class FleetReport(_message.Message):
     nodes: _builtins.int
     """The size of the fleet today."""
     availability_percent: _builtins.float
-    """The share of their time in which they were not down, from 0 to 100."""
+    """The share of the nodes' time in which they were not down, from 0 to 100. Not set if no node was on record."""
     down_node_hours: _builtins.float
     """The time in which they were."""
     failures: _builtins.int
@@ -79,7 +79,7 @@ class FleetReport(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         nodes: _builtins.int = ...,
-        availability_percent: _builtins.float = ...,
+        availability_percent: _builtins.float | None = ...,
         down_node_hours: _builtins.float = ...,
         failures: _builtins.int = ...,
         repairs: _builtins.int = ...,
@@ -89,11 +89,13 @@ class FleetReport(_message.Message):
         kinds: _abc.Iterable[Global___KindReport] | None = ...,
         worst_nodes: _abc.Iterable[Global___NodeFigures] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_availability_percent", b"_availability_percent", "availability_percent", b"availability_percent", "end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability_percent", b"availability_percent", "down_node_hours", b"down_node_hours", "end_time", b"end_time", "failures", b"failures", "kinds", b"kinds", "longest_repair_hours", b"longest_repair_hours", "mean_repair_hours", b"mean_repair_hours", "median_repair_hours", b"median_repair_hours", "nodes", b"nodes", "repairs", b"repairs", "start_time", b"start_time", "worst_nodes", b"worst_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_availability_percent", b"_availability_percent", "availability_percent", b"availability_percent", "down_node_hours", b"down_node_hours", "end_time", b"end_time", "failures", b"failures", "kinds", b"kinds", "longest_repair_hours", b"longest_repair_hours", "mean_repair_hours", b"mean_repair_hours", "median_repair_hours", b"median_repair_hours", "nodes", b"nodes", "repairs", b"repairs", "start_time", b"start_time", "worst_nodes", b"worst_nodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__availability_percent: _TypeAlias = _typing.Literal["availability_percent"]  # noqa: Y015
+    _WhichOneofArgType__availability_percent: _TypeAlias = _typing.Literal["_availability_percent", b"_availability_percent"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__availability_percent) -> _WhichOneofReturnType__availability_percent | None: ...
 
 Global___FleetReport: _TypeAlias = FleetReport  # noqa: Y015
 
