@@ -94,8 +94,9 @@ async def _restart(bench: Rig, cluster: kube.Cluster, label: str, plain: bool) -
 async def _calls(bench: Rig, label: str, at_rest: float) -> AsyncIterator[Figure]:
     def timed(question: Callable[[Client], object]) -> Callable[[Client], float]:
         def ask(client: Client) -> float:
-            times = []
-            for _ in range(6):
+            times, end = [], time.monotonic() + 3  # longer than any of the aggregator's rounds
+            while len(times) < 6 or time.monotonic() < end:
+                time.sleep(0.05)
                 began = time.perf_counter()
                 question(client)
                 times.append(time.perf_counter() - began)
