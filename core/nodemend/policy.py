@@ -15,7 +15,7 @@ from nodemend.v1.recovery_pb2 import Waiver
 from nodemend.values import Choice, Kind
 
 _LEVELS = {"notice": pb.LEVEL_NOTICE, "degraded": pb.LEVEL_DEGRADED, "critical": pb.LEVEL_CRITICAL}
-_REMEDIES = {"none": pb.REMEDY_NONE, "restart": pb.REMEDY_RESTART, "replace": pb.REMEDY_REPLACE, "hold": pb.REMEDY_HOLD}
+REMEDIES = {"none": pb.REMEDY_NONE, "restart": pb.REMEDY_RESTART, "replace": pb.REMEDY_REPLACE, "hold": pb.REMEDY_HOLD}
 _NO_LABELS: Mapping[str, str] = {}
 
 
@@ -24,7 +24,7 @@ class LevelName(Choice):
 
 
 class RemedyName(Choice):
-    choices = _REMEDIES.keys()
+    choices = REMEDIES.keys()
 
 
 class Rule(msgspec.Struct, frozen=True):
@@ -93,7 +93,7 @@ class Policy:
             fault.rule, fault.level = matching[0][0], _LEVELS[matching[0][1].level]
         if fault.level > pb.LEVEL_NOTICE:
             # A rule that only changes the level must not strand the node by taking its remedy away.
-            fault.remedy = _REMEDIES[next((rule.remedy for _, rule in matching if rule.remedy), "none")]
+            fault.remedy = REMEDIES[next((rule.remedy for _, rule in matching if rule.remedy), "none")]
         else:
             fault.ClearField("kernel_lines")  # most nodes have notices, and a listing would be mostly these
         if fault.HasField("expire_time") and fault.ending in (pb.ENDING_EXPIRY, pb.ENDING_NEW_BOOT):

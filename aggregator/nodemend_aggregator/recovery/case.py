@@ -7,7 +7,7 @@ from typing import Literal
 
 from nodemend.adapters import Cordon, Readiness, Standing
 from nodemend.hostlist import HostList
-from nodemend.policy import is_about, serious, title, trouble_code
+from nodemend.policy import REMEDIES, is_about, serious, title, trouble_code
 from nodemend.text import span
 from nodemend.v1 import cluster_pb2
 from nodemend.v1 import recovery_pb2 as pb
@@ -26,7 +26,6 @@ from nodemend_aggregator import records
 from nodemend_aggregator.recovery.values import DAY, Limits, Observation, Remedy, Stay, seconds, timestamp
 
 NOT_READY = "not-ready"
-_FOR_REPEATS = {"none": REMEDY_NONE, "replace": REMEDY_REPLACE, "hold": REMEDY_HOLD}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -110,7 +109,7 @@ class Case:
     def _as_a_repeat(self, trouble: Trouble) -> Trouble:
         """The remedy for a repeat offender goes to the faults that count in its present episode, and to no others."""
         episode, counted = self.track.episode, self.track.repeats[-1]
-        remedy = _FOR_REPEATS[self.config.repeat_offender.remedy]
+        remedy = REMEDIES[self.config.repeat_offender.remedy]
         present = counted.start_time == episode.start_time and not episode.HasField("end_time")
         if present and remedy > trouble.remedy and any(offence.id == trouble.id for offence in counted.offences):
             return dataclasses.replace(trouble, remedy=remedy, title=f"{trouble.title} (repeat offender)")

@@ -157,7 +157,7 @@ class Census:
         *,
         enforce: bool,
         pause: Order | None,
-        scope: Selector | HostList | None = None,
+        scope: Selector | HostList | None,
     ) -> Limits:
         # Its own may be left from a decision that could not be stored.
         times = sorted(time for key, time in self.replacements.items() if key != node.recovery.id)

@@ -101,13 +101,12 @@ class Controller:
         nodes = {name: (record, fleet.presence[name]) for name, record in fleet.records.items() if not record.simulated}
         both = self._settings.other(running), self._settings.other(config)
         answer = await preview.compare(nodes, self._observer, both, self.census.replacements, self.pause, self._clock())
-        unreadable = self._scheduler.unreadable if self._scheduler else ""
-        held_back = (
-            f"no plan can be made now: {unreadable}"
-            if unreadable
-            else self.pause and "recovery is paused, so nothing is begun"
-        )
-        answer.warnings.extend(filter(None, [warning, held_back]))
+        if warning:
+            answer.warnings.append(warning)
+        if self._scheduler and self._scheduler.unreadable:
+            answer.warnings.append(f"no plan can be made now: {self._scheduler.unreadable}")
+        elif self.pause:
+            answer.warnings.append("recovery is paused, so nothing is begun")
         if simulated := sum(record.simulated for record in fleet.records.values()):
             answer.warnings.append(f"simulated nodes are left out: {simulated}")
         return answer

@@ -28,7 +28,7 @@ class Observer:
         self.episodes = Episodes(episodes)
         self.results: dict[str, Mapping[Action, Result]] = {}  # by node
 
-    def observe(self, record: Node, presence: Presence, *, past: bool = True) -> Observation:
+    def observe(self, record: Node, presence: Presence, *, past: bool) -> Observation:
         """Only a plan needs the `past` episodes."""
         name, scheduler = record.name, self._scheduler
         relay, membership = (scheduler.relay, scheduler.membership) if scheduler else (None, None)
