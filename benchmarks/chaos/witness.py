@@ -80,7 +80,9 @@ def complaint(view: cluster_pb2.Node | None) -> str:
         return f"its recovery is {word(view.recovery, 'phase')}: {view.plan.text}"
     if view.health != cluster_pb2.HEALTH_HEALTHY or view.agent_state != cluster_pb2.AGENT_STATE_CONNECTED:
         return f"it is {word(view, 'health')}, and its agent is {word(view, 'agent_state')}: {view.plan.text}"
-    return f"it needs a person: {view.plan.text}" if view.attention else ""
+    # Its third fault rightly flags it, and it stays in service.
+    reasons = [each for each in view.attention if each != cluster_pb2.ATTENTION_REPEAT_OFFENDER]
+    return f"it needs a person for {cluster_pb2.Attention.Name(reasons[0])}: {view.plan.text}" if reasons else ""
 
 
 def _ending(node: Node, view: cluster_pb2.Node | None, healthy: bool) -> Ending:

@@ -128,6 +128,7 @@ def test_the_audit_log_yields_cordons_and_evictions_but_no_conditions_or_events(
 def test_only_a_healthy_connected_node_in_service_is_back(change):
     well = {"health": pb.HEALTH_HEALTHY, "agent_state": pb.AGENT_STATE_CONNECTED}
     assert not witness.complaint(pb.Node(**well))
+    assert not witness.complaint(pb.Node(**well, attention=[pb.ATTENTION_REPEAT_OFFENDER]))
     assert witness.complaint(pb.Node(**well | change))
     assert witness.complaint(None)
 
