@@ -6,6 +6,7 @@ from collections.abc import Callable
 from rich.console import Group, RenderableType
 from rich.live import Live
 
+from nodemend.explanation import remarks
 from nodemend.text import printable
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import CHECK_STATE_OK
@@ -28,9 +29,7 @@ async def show(address: str, fleet: Callable[[], list[Node]]) -> None:
     printed: object = []
     while True:
         nodes = fleet()
-        state = [
-            (node.name, node.health, node.agent_state, tables.remarks(node), bool(node.readings)) for node in nodes
-        ]
+        state = [(node.name, node.health, node.agent_state, remarks(node, 0), bool(node.readings)) for node in nodes]
         if state != printed:
             tables.show(_frame(nodes, rows=len(nodes)), "")
             printed = state

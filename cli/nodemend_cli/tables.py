@@ -8,9 +8,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from nodemend.policy import offences, title
-from nodemend.text import printable, word
-from nodemend.v1 import cluster_pb2, fault_pb2, recovery_pb2
+from nodemend.explanation import ending, remarks, signed
+from nodemend.policy import title
+from nodemend.text import ago, printable, word
+from nodemend.v1 import cluster_pb2
 from nodemend.v1.access_pb2 import ROLE_JOIN, Certificate
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import CheckStatus, Fault
@@ -27,8 +28,6 @@ _STYLES = {
     "warning": "yellow",
     "error": "bold red",
 }
-
-_SAID_ELSEWHERE = (recovery_pb2.REASON_NO_SCHEDULER, recovery_pb2.REASON_OPERATOR_HOLD, recovery_pb2.REASON_CONTESTED)
 
 
 def console(width: int | None = None) -> Console:
@@ -48,8 +47,12 @@ def show_apart(parts: Iterable[RenderableType]) -> None:
     show(*[line for part in parts for line in ("", part)][1:])
 
 
+def explained(headline: str, rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join([printable(headline), *(f"{label:10} {printable(text, 2000)}" for label, text in rows)])
+
+
 def nodes(listed: Iterable[Node]) -> Table:
-    rows = [(name(n), word(n, "health"), word(n, "agent_state"), *_usage(n), remarks(n)) for n in listed]
+    rows = [(name(n), word(n, "health"), word(n, "agent_state"), *_usage(n), remarks(n, time.time())) for n in listed]
     return table(["NODE", "HEALTH", "AGENT", "CPU", "MEM", "DISK", "FAULTS"], rows)
 
 
@@ -60,7 +63,7 @@ def faults(listed: Sequence[Fault], names: Mapping[str, str]) -> Table:
         "REMEDY": [word(fault, "remedy") for fault in listed],
         "FAULT": [fault.id for fault in listed],
         "COUNT": [str(fault.count) for fault in listed],
-        "LAST SEEN": [_age(fault.last_seen) if fault.HasField("last_seen") else "" for fault in listed],
+        "LAST SEEN": [ago(fault.last_seen, time.time()) if fault.HasField("last_seen") else "" for fault in listed],
         "ENDS": [word(fault, "ending") for fault in listed],
         "MESSAGE": [fault.message for fault in listed],
     }
@@ -103,15 +106,6 @@ def orders(listed: Iterable[Order]) -> Table:
     return table(["TIME", "NODE", "ORDER"], [(clock(o.time), o.node or "(all)", signed(o)) for o in listed])
 
 
-def ending(recovery: Recovery) -> str:
-    return f"{recovery.steps[-1].text} ({word(recovery, 'outcome')})"
-
-
-def signed(order: Order) -> str:
-    detail = f" ({order.detail})" if order.detail else ""
-    return f"{word(order, 'verb')}{detail} by {order.by}" + (f": {order.reason}" if order.reason else "")
-
-
 def certificates(listed: Iterable[Certificate], now: float) -> Table:
     def state(each: Certificate) -> str:
         if each.HasField("revocation"):
@@ -129,10 +123,6 @@ def certificates(listed: Iterable[Certificate], now: float) -> Table:
     return table(["ROLE", "NAME", "SERIAL", "EXPIRES", "STATE"], rows)
 
 
-def certificate_remark(node: Node) -> str:
-    return f"its certificate, good until {clock(node.certificate.expire_time)}, is running out or revoked"
-
-
 def advice(listed: Iterable[Advice]) -> Table:
     return table(["SETTING", "FIT", ""], [(each.setting, word(each, "fit"), each.text) for each in listed])
 
@@ -145,39 +135,8 @@ def name(node: Node) -> str:
     return f"{node.name} (simulated)" if node.simulated else node.name
 
 
-def remarks(node: Node) -> str:
-    """The worst few faults, and whatever else calls for a look."""
-    parts = [title(f) + (" (notice)" if f.level == fault_pb2.LEVEL_NOTICE else "") for f in node.faults[:3]]
-    if len(node.faults) > 3:
-        parts.append(f"{len(node.faults) - 3} more")
-    notable = (fault_pb2.CHECK_STATE_PENDING, fault_pb2.CHECK_STATE_FAILING, fault_pb2.CHECK_STATE_STALE)
-    parts += [f"check {check.name} is {word(check, 'state')}" for check in node.checks if check.state in notable]
-    if cluster_pb2.ATTENTION_THROTTLED in node.attention:
-        parts.append("throttled")
-    if cluster_pb2.ATTENTION_CERTIFICATE in node.attention:
-        parts.append(certificate_remark(node))
-    if node.track.repeats:
-        parts.append(f"repeat offender: {offences(node)}")
-    if node.HasField("rival"):
-        parts.append(f"a second machine claims its name, from {node.rival.address}")
-    if node.HasField("hold"):
-        parts.append(f"held: {node.hold.reason}")
-    if node.HasField("maintenance_end_time"):
-        parts.append(f"maintenance until {clock(node.maintenance_end_time)}")
-    if node.plan.text and node.plan.reason not in _SAID_ELSEWHERE:
-        phase = f"{word(node.recovery, 'phase')}: " if node.recovery.phase else ""
-        parts.append(f"[{phase}{printable(node.plan.text, 120)}]")
-    return "; ".join(parts) or "-"
-
-
 def clock(moment: Timestamp) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment.seconds))
-
-
-def _age(moment: Timestamp) -> str:
-    seconds = max(0, int(time.time()) - moment.seconds)
-    size, unit = next((pair for pair in [(86400, "d"), (3600, "h"), (60, "m")] if seconds >= 2 * pair[0]), (1, "s"))
-    return f"{seconds // size}{unit} ago"
 
 
 def _usage(node: Node) -> list[str]:

@@ -91,6 +91,11 @@ class Enrolment(msgspec.Struct, frozen=True):
             raise ValueError("lifetime must be at least 10s")
 
 
+class Page(msgspec.Struct, frozen=True):
+    listen: Address | None = None
+    behind_proxy: bool = False
+
+
 class AggregatorConfig(msgspec.Struct, frozen=True):
     listen: Address = Address(DEFAULT_ADDRESS)
     state_dir: Path = STATE_DIR
@@ -106,6 +111,7 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
     machines: Machines | None = None
     publishers: dict[str, dict[str, str]] = {}
     http: Address | None = None
+    page: Page = Page()
     tls_dir: Path | None = None
     enrolment: Enrolment | None = None
     database: DatabaseUrl | None = None

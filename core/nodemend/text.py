@@ -3,6 +3,7 @@
 import re
 
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from nodemend import limits
 
@@ -38,3 +39,18 @@ def span(seconds: float) -> str:
         count, rest = divmod(rest, size)
         parts.append(f"{count}{unit}" if count else "")
     return "".join(parts)
+
+
+def age(seconds: float) -> str:
+    """In one unit, or in two while the first is small: `45s`, `3m20s`, `42m`, `5h10m`, `12d`."""
+    for size, smaller in ((86400, 3600), (3600, 60), (60, 1)):
+        if seconds >= size:
+            grain = size if seconds >= 10 * size else smaller
+            return span(seconds // grain * grain)
+    return f"{int(seconds)}s"
+
+
+def ago(moment: Timestamp, now: float) -> str:
+    """`5m ago` or `in 2h`. The next few seconds are the present, since two machines' clocks differ."""
+    past = int(now) - moment.seconds
+    return f"in {age(-past)}" if past < -2 else f"{age(max(0, past))} ago"

@@ -179,6 +179,9 @@ class Census:
     def budget(self, config: recovery_config.Recovery) -> int:
         return config.max_unavailable.of(self.in_scope)
 
+    def domain(self, name: str) -> str:
+        return self._entries[name].domain if name in self._entries else ""
+
     def outage_sizes(self) -> Mapping[str, int]:
         return collections.Counter(code for codes in self._outages.values() for code in codes)
 

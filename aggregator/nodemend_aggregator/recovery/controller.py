@@ -52,9 +52,11 @@ class Controller:
         pause: Order | None = None,
         episodes: Iterable[Episode] = (),
         own_host: str = "",
+        simulation: bool = False,
         sweep_seconds: float = SWEEP_SECONDS,
         clock: Callable[[], float] = time.time,
     ) -> None:
+        """Simulated nodes are planned only in a `simulation`, since a real scheduler may have nodes of their names."""
         self.census = census.Census(replacements)
         self.pause = pause
         self.membership = scheduler.membership if scheduler else None
@@ -63,6 +65,7 @@ class Controller:
         self._scheduler = scheduler
         self._actions = Actions(fleet, settings, links, scheduler, machines)
         self._observer = Observer(fleet, scheduler, machines, episodes, own_host)
+        self._simulation = simulation
         self._sweep_seconds = sweep_seconds
         self._clock = clock
         self._tasks = asyncio.TaskGroup()
@@ -98,7 +101,7 @@ class Controller:
         # Flags often set these in the file's place, and no node depends on them.
         flags = {key: getattr(running, key) for key in ("listen", "state_dir", "tls_dir")}
         config, warning = running.reloaded(msgspec.structs.replace(config, **flags))
-        nodes = {name: (record, fleet.presence[name]) for name, record in fleet.records.items() if not record.simulated}
+        nodes = {name: (record, fleet.presence[name]) for name, record in fleet.records.items() if self._plans(name)}
         both = self._settings.other(running), self._settings.other(config)
         answer = await preview.compare(nodes, self._observer, both, self.census.replacements, self.pause, self._clock())
         if warning:
@@ -107,7 +110,7 @@ class Controller:
             answer.warnings.append(f"no plan can be made now: {self._scheduler.unreadable}")
         elif self.pause:
             answer.warnings.append("recovery is paused, so nothing is begun")
-        if simulated := sum(record.simulated for record in fleet.records.values()):
+        if simulated := sum(not self._plans(name) for name in fleet.records):
             answer.warnings.append(f"simulated nodes are left out: {simulated}")
         return answer
 
@@ -133,6 +136,9 @@ class Controller:
                     for timer in self._timers.values():
                         timer.cancel()
 
+    def _plans(self, name: str) -> bool:
+        return name in self._fleet.records and (self._simulation or not self._fleet.records[name].simulated)
+
     def _scheduler_changed(self, name: str | None) -> None:
         self._has_read.set()
         if name is None or name in self._fleet.records:
@@ -151,8 +157,7 @@ class Controller:
         names, self._changed = self._changed, set()
         self._news.clear()
         for name in names:
-            known = name in self._fleet.records and not self._fleet.records[name].simulated
-            self.census.note(name, census.entry(self.case(name)) if known else None)
+            self.census.note(name, census.entry(self.case(name)) if self._plans(name) else None)
         for name in sorted(names | self.census.settle(self._settings.config.recovery, self._clock())):
             if name not in self._again:
                 if self._can_wait(name):
@@ -171,7 +176,7 @@ class Controller:
         wake = math.inf
         if (record := self._fleet.records.get(name)) and serious(record.faults) and not _in_hand(record):
             await self._let_a_burst_pass()
-        while self._again[name] and name in self._fleet.records and not self._fleet.records[name].simulated:
+        while self._again[name] and self._plans(name):
             self._again[name] = False
             rules = self.pause, self._settings.config
             try:

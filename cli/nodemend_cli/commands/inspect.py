@@ -8,6 +8,7 @@ from typing import Any
 import click
 import grpc
 
+from nodemend import explanation
 from nodemend.client import ClientError
 from nodemend.config import NodeName
 from nodemend.export import write as export_line
@@ -15,7 +16,7 @@ from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.fault_pb2 import Verdict
 from nodemend.values import Kind, Seconds
-from nodemend_cli import explanation, options, orders, tables
+from nodemend_cli import options, orders, tables
 from nodemend_cli.output import emit
 
 _HEALTH = ["healthy", "degraded", "unhealthy", "unknown"]
@@ -54,14 +55,8 @@ def _filter(names: list[str], attention: bool, health: list[str], labels: list[s
 
 
 def _warn(cluster: pb.GetClusterResponse) -> None:
-    warnings = [
-        *cluster.problems,
-        *(f"outage: {code} on {size} nodes" for code, size in sorted(cluster.outages.items())),
-    ]
-    if cluster.HasField("pause"):
-        warnings.append(f"recovery is halted since {tables.clock(cluster.pause.time)}: {tables.signed(cluster.pause)}")
-    for warning in warnings:
-        click.echo(f"warning: {printable(warning)}", err=True)
+    for warning in explanation.warnings(cluster, time.time()):
+        click.echo(f"warning: {warning}", err=True)
 
 
 @click.command()
@@ -104,7 +99,8 @@ def watch(address: str, output: str, **filters: Any) -> None:
             elif not step.synced:
                 node = step.node
                 name = step.removed or node.name
-                state = f"{word(node, 'health'):9}  {word(node, 'agent_state'):12}  {tables.remarks(node)}"
+                remarks = explanation.remarks(node, time.time())
+                state = f"{word(node, 'health'):9}  {word(node, 'agent_state'):12}  {remarks}"
                 line = f"{name}  removed" if step.removed else f"{tables.name(node)}  {state}"
                 if shown.get(name) != line:  # a repeat of a fault changes only its count
                     shown[name] = line
@@ -124,11 +120,11 @@ def explain(node: str, address: str, output: str) -> None:
             past = client.recoveries(node) if error.code == grpc.StatusCode.NOT_FOUND and output == "table" else ()
             if not (own := [recovery for recovery in past if recovery.node == node]):
                 raise
-            click.echo(explanation.of_departed(own[-1]))
+            click.echo(tables.explained(*explanation.of_departed(own[-1], time.time())))
             return
         _warn(client.cluster())
     if output == "table":
-        click.echo(explanation.of_node(found))
+        click.echo(tables.explained(*explanation.of_node(found, time.time())))
     else:
         emit(found, output)
 
