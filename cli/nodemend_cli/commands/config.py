@@ -10,17 +10,24 @@ from nodemend.errors import ConfigError
 from nodemend.policy import Policy
 from nodemend.text import printable
 from nodemend_cli import options
+from nodemend_cli.help import examples
 from nodemend_cli.output import emit
 
 PREVIEW_SECONDS = 120.0
 
 
-@click.group()
+@click.group(epilog=examples("nodemend config check /etc/nodemend/aggregator.yaml"))
 def config() -> None:
     """Work with configuration files."""
 
 
-@config.command()
+@config.command(
+    epilog=examples(
+        "nodemend config check aggregator.yaml # Would the aggregator accept it?",
+        "nodemend config check --agent agent.yaml # Would an agent?",
+        "nodemend config check new.yaml --aggregator head-1:7440 # Which nodes would it change right now?",
+    )
+)
 @click.argument("file", type=options.PATH)
 @click.option("--agent", is_flag=True, help="The file is an agent's, not the aggregator's.")
 @options.aggregator_if_named
