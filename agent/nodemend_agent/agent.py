@@ -9,9 +9,9 @@ from nodemend.supervision import Supervision
 from nodemend_agent import identity, stream
 from nodemend_agent.checks.catalogue import all_checks
 from nodemend_agent.keys import Keys
-from nodemend_agent.memory import PATIENCE_SECONDS, Memory
 from nodemend_agent.reboot import Reboot
 from nodemend_agent.runner import Runner
+from nodemend_agent.state_file import PATIENCE_SECONDS, StateFile
 
 log = logging.getLogger(__name__)
 
@@ -37,17 +37,17 @@ async def run(config: AgentConfig, supervision: Supervision | None = None) -> No
                 await asyncio.sleep(supervisor.pace)
 
     runner = new_runner()
-    memory = Memory(config.state_dir, hello.node, hello.boot_id, runner)
+    state_file = StateFile(config.state_dir, hello.node, hello.boot_id, runner)
     async with asyncio.TaskGroup() as tasks:
         if keys:
             tasks.create_task(keys.follow())
-        loading = tasks.create_task(memory.load())
+        loading = tasks.create_task(state_file.load())
         await asyncio.wait([loading], timeout=PATIENCE_SECONDS)
         if not loading.done():
             log.warning("reading the state in %s hangs; reporting goes on without it for now", config.state_dir)
             stand_in = tasks.create_task(work(new_runner()))
             await loading
             stand_in.cancel()
-        memory.restore()
-        tasks.create_task(memory.keep_saving())
+        state_file.restore()
+        tasks.create_task(state_file.keep_saving())
         await work(runner)

@@ -13,7 +13,7 @@ POLL_SECONDS = 0.1
 _TAIL_BYTES = 512
 
 
-class Source:
+class LogFile:
     """An open log. In a regular file, `offset` and `checksum` say how far it has been read."""
 
     def __init__(self, path: Path, *, follow: bool, offset: int = 0, checksum: int = 0) -> None:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from nodemend.errors import NodemendError
-from nodemend_agent import tools
+from nodemend_agent import programs
 from nodemend_agent.checks.base import CannotRun
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Reboot:
     async def _run(self) -> str:
         log.warning("rebooting, as the aggregator asks")
         try:
-            output = await tools.run(self._command, PATIENCE_SECONDS)
+            output = await programs.run(self._command, PATIENCE_SECONDS)
         except CannotRun as error:
             return str(error)
         return output.complaint(self._command[0]) if output.status > 0 else ""  # a signal is the shutdown's own

@@ -20,8 +20,8 @@ from nodemend.values import Address
 from nodemend_agent import capacity
 from nodemend_agent.backoff import Backoff
 from nodemend_agent.keys import Keys
-from nodemend_agent.outbox import Outbox
 from nodemend_agent.reboot import Reboot
+from nodemend_agent.report_pacer import ReportPacer
 from nodemend_agent.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class _Dialler:
             yield
         finally:
             self._streams.remove(stream)
-            self._spread = stream.outbox.reconnect_spread
+            self._spread = stream.pacer.reconnect_spread
             if not self._streams:
                 self._idle.set()
 
@@ -133,7 +133,7 @@ class _Stream:
         self._keys = keys
         self._reboot = reboot
         self._runner = runner
-        self.outbox = Outbox(welcome)
+        self.pacer = ReportPacer(welcome)
         self._results: list[pb.CommandResult] = []
         self._obeying: set[asyncio.Task[None]] = set()
         self._readings: list[Reading] | None = None
@@ -160,9 +160,9 @@ class _Stream:
             match message.WhichOneof("body"):
                 case "welcome":
                     self._runner.configure(message.welcome)
-                    self.outbox.configure(message.welcome)
+                    self.pacer.configure(message.welcome)
                 case "acknowledgement":
-                    self.outbox.acknowledge(message.acknowledgement.sequence)
+                    self.pacer.acknowledge(message.acknowledgement.sequence)
                 case "command":
                     task = tasks.create_task(self._answer(message.command, news))
                     self._obeying.add(task)
@@ -182,12 +182,12 @@ class _Stream:
         match command.WhichOneof("action"):
             case "run_checks" if command.run_checks.wait:
                 await self._runner.run_afresh(command.run_checks.checks)
-                self.outbox.hurry()
+                self.pacer.hurry()
             case "run_checks":
                 self._runner.run_now(command.run_checks.checks)
             case "clear":
                 self._runner.clear(command.clear.findings)
-                self.outbox.doubt()
+                self.pacer.doubt()
             case "reboot":
                 await self._reboot.end(command.reboot.boot_id)
             case "renew" if self._keys:
@@ -201,26 +201,26 @@ class _Stream:
             news.clear()
             now = loop.time()
             checks, findings = self._runner.statuses(), self._runner.findings()
-            report_due = self.outbox.report_due(checks, findings)
+            report_due = self.pacer.report_due(checks, findings)
             if now >= report_due:
-                report = self.outbox.report(checks, findings, now)
+                report = self.pacer.report(checks, findings, now)
                 report.report_time.GetCurrentTime()
                 await _write(self._call, pb.ConnectRequest(report=report))
-            elif now >= self.outbox.heartbeat_due:
-                self.outbox.heartbeat_sent(now)
+            elif now >= self.pacer.heartbeat_due:
+                self.pacer.heartbeat_sent(now)
                 await _write(self._call, pb.ConnectRequest(heartbeat=self._heartbeat(now)))
-            elif self._results and not self.outbox.hurried:
+            elif self._results and not self.pacer.hurried:
                 await _write(self._call, pb.ConnectRequest(command_result=self._results.pop(0)))
             else:
                 with contextlib.suppress(TimeoutError):
                     # uvloop rounds timers to the nearest millisecond, and waking early would spin.
-                    async with asyncio.timeout_at(min(report_due, self.outbox.heartbeat_due) + 0.001):
+                    async with asyncio.timeout_at(min(report_due, self.pacer.heartbeat_due) + 0.001):
                         await news.wait()
 
     def _heartbeat(self, now: float) -> pb.Heartbeat:
         heartbeat = pb.Heartbeat()
-        for name, slot in self._runner.slots.items():
-            if late := round(slot.overdue(now) * 1000):
+        for name, scheduled in self._runner.scheduled.items():
+            if late := round(scheduled.overdue(now) * 1000):
                 heartbeat.overdue[name].FromMilliseconds(late)
         if (readings := self._runner.readings()) != self._readings:
             heartbeat.readings.CopyFrom(pb.Readings(items=readings))

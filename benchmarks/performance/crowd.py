@@ -25,7 +25,7 @@ from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1 import fault_pb2
 from nodemend.values import Address
 from nodemend_agent.backoff import Backoff
-from nodemend_agent.outbox import Outbox
+from nodemend_agent.report_pacer import ReportPacer
 from nodemend_cli.process import allow_many_connections
 from tests.support.builders import xid
 
@@ -69,7 +69,7 @@ class Agent(asyncio.Protocol):
         self.findings = [xid(13, seen=datetime.now(UTC))] if name.endswith("0") else []  # a tenth have a notice
         self.acknowledged = False
         self._spread = 0.0
-        self._outbox: Outbox | None = None
+        self._pacer: ReportPacer | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._transport: asyncio.Transport | None = None
 
@@ -103,7 +103,7 @@ class Agent(asyncio.Protocol):
         self._send(pb.ConnectRequest(hello=self.hello).SerializeToString())
 
     def connection_lost(self, _: Exception | None) -> None:
-        self._transport, self._outbox, self.acknowledged = None, None, False
+        self._transport, self._pacer, self.acknowledged = None, None, False
         if not self._ended.done():
             self._ended.set_result(None)
 
@@ -119,11 +119,11 @@ class Agent(asyncio.Protocol):
         while len(self._received) >= (end := 5 + int.from_bytes(self._received[1:5])):
             message, self._received = pb.ConnectResponse.FromString(self._received[5:end]), self._received[end:]
             if message.HasField("welcome"):
-                self._outbox = self._outbox or Outbox(message.welcome)
-                self._outbox.configure(message.welcome)
-                self._welcomed, self._spread = True, self._outbox.reconnect_spread
-            elif self._outbox and message.HasField("acknowledgement"):
-                self._outbox.acknowledge(message.acknowledgement.sequence)
+                self._pacer = self._pacer or ReportPacer(message.welcome)
+                self._pacer.configure(message.welcome)
+                self._welcomed, self._spread = True, self._pacer.reconnect_spread
+            elif self._pacer and message.HasField("acknowledgement"):
+                self._pacer.acknowledge(message.acknowledgement.sequence)
                 self.acknowledged = True
             self.speak()
         return self._flush()
@@ -131,28 +131,28 @@ class Agent(asyncio.Protocol):
     def speak(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if (outbox := self._outbox) is None:
+        if (pacer := self._pacer) is None:
             return
         now = self._loop.time()
-        if now >= outbox.report_due(CHECKS, self.findings):
-            report = outbox.report(CHECKS, self.findings, now)
+        if now >= pacer.report_due(CHECKS, self.findings):
+            report = pacer.report(CHECKS, self.findings, now)
             report.report_time.GetCurrentTime()
             self._send(pb.ConnectRequest(report=report).SerializeToString())
-        self._report_due = outbox.report_due(CHECKS, self.findings)
+        self._report_due = pacer.report_due(CHECKS, self.findings)
         self._beat()
 
     def _beat(self) -> None:
-        now, outbox = self._loop.time(), self._outbox
-        if outbox and now >= self._report_due:
+        now, pacer = self._loop.time(), self._pacer
+        if pacer and now >= self._report_due:
             self.speak()
-        elif outbox:
-            if now >= outbox.heartbeat_due:
-                outbox.heartbeat_sent(now)
+        elif pacer:
+            if now >= pacer.heartbeat_due:
+                pacer.heartbeat_sent(now)
                 self._send(_FULL if now >= self._readings_due else _PLAIN)
                 if now >= self._readings_due:
                     share = 1 if self._readings_due else random.random()  # a node's checks go by its own clock
                     self._readings_due = (self._readings_due or now) + share * HOST_SECONDS
-            self._timer = self._loop.call_at(min(outbox.heartbeat_due, self._report_due) + 0.002, self._beat)
+            self._timer = self._loop.call_at(min(pacer.heartbeat_due, self._report_due) + 0.002, self._beat)
 
     def _send(self, message: bytes) -> None:
         self._unsent += b"\0" + len(message).to_bytes(4) + message

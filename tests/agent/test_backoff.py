@@ -7,7 +7,7 @@ import pytest
 from nodemend.v1 import agent_pb2 as pb
 from nodemend_agent import stream
 from nodemend_agent.backoff import Backoff
-from nodemend_agent.outbox import Outbox
+from nodemend_agent.report_pacer import ReportPacer
 from tests.support.builders import hello
 
 
@@ -38,7 +38,7 @@ async def test_a_large_fleet_tries_its_lost_leader_at_once_and_any_other_attempt
     end = loop.time() + 100
 
     class Dialler(stream._Dialler):
-        outbox = Outbox(pb.Welcome(reconnect_spread={"seconds": 50}))
+        pacer = ReportPacer(pb.Welcome(reconnect_spread={"seconds": 50}))
 
         async def _try(self, address):
             if address == "leader" and loop.time() < end - 1:

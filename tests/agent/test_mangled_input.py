@@ -22,7 +22,7 @@ from nodemend_agent.checks.infiniband.fabric import Fabric
 from nodemend_agent.checks.kernel_log import lines
 from nodemend_agent.checks.kernel_log.rules import Matcher
 from nodemend_agent.checks.site import dialects, npd, patterns
-from nodemend_agent.tools import Output
+from nodemend_agent.programs import Output
 from tests.support import gpus
 from tests.support.bmc import Sel, alarm, page, sel_record
 from tests.support.machine import Machine

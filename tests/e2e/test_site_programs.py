@@ -9,7 +9,7 @@ import pytest
 
 from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2
-from nodemend_agent import tools as runner
+from nodemend_agent import programs
 from nodemend_agent.checks.site import monitors, npd
 from tests.support import gpus
 from tests.support.builders import XID_79
@@ -56,7 +56,7 @@ async def test_the_journal_is_read_by_identifier_from_its_lookback_and_resumed(m
     assert [(f.message, f.count) for f in probe.slot.result.findings] == [("\ufffd jam", 1)]
 
     log(*[(5, "lpd", b"x" * 500 + b" jam")] * 500)
-    monkeypatch.setattr(runner, "MAX_OUTPUT_BYTES", 100_000)  # so the backlog takes several pieces
+    monkeypatch.setattr(programs, "MAX_OUTPUT_BYTES", 100_000)  # so the backlog takes several pieces
     probe = probe.restarted(start())
     await probe.run(8)
     assert ([finding.count for finding in probe.slot.result.findings], probe.status) == ([501], "ok")

@@ -3,13 +3,13 @@
 from nodemend.policy import Policy
 from nodemend.text import word
 from nodemend.v1.fault_pb2 import Clearance
-from nodemend_agent.slot import Slot
+from nodemend_agent.scheduled_check import ScheduledCheck
 
 
 class Probe:
     def __init__(self, check):
         self.check = check
-        self.slot = Slot(check, lambda: None)
+        self.slot = ScheduledCheck(check, lambda: None)
 
     async def run(self, times=1):
         """The faults after that many runs, each as its id, level and remedy."""

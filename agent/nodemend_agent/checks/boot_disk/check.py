@@ -9,7 +9,7 @@ from nodemend.policy import Policy
 from nodemend_agent import boot
 from nodemend_agent.checks.base import CannotRun, Result, state
 from nodemend_agent.checks.boot_disk import devices
-from nodemend_agent.checks.boot_disk.episodes import LASTING_SECONDS, Episodes
+from nodemend_agent.checks.boot_disk.error_streaks import LASTING_SECONDS, ErrorStreaks
 from nodemend_agent.checks.kernel_log.check import KernelLog
 from nodemend_agent.checks.ledger import Recording, Sighting
 from nodemend_agent.threads import in_thread
@@ -25,7 +25,7 @@ class BootDisk(Recording):
         super().__init__(policy)
         self._config = config
         self._kernel_log = kernel_log
-        self._episodes = Episodes()
+        self._streaks = ErrorStreaks()
         self._announced: dict[str, Sighting] = {}  # file systems that the kernel gave up on, by device
         self._root: devices.Root | None = None
         self._survey: asyncio.Future[None] | None = None
@@ -45,7 +45,7 @@ class BootDisk(Recording):
             self._survey.cancel()
 
     def _forget(self) -> None:
-        self._episodes = Episodes()
+        self._streaks = ErrorStreaks()
         self._announced.clear()
 
     def _hear(self, sighting: Sighting, uptime: float | None, age: float) -> None:
@@ -54,7 +54,7 @@ class BootDisk(Recording):
         if sighting.kind == "disk-io" and not sighting.symptom:
             now = asyncio.get_running_loop().time()
             self._errors += 1
-            if self._episodes.error(sighting.device, sighting.message, now - age, uptime):
+            if self._streaks.error(sighting.device, sighting.message, now - age, uptime):
                 self._wake()
         elif sighting.symptom in _VERDICTS:
             self._announced[sighting.device] = sighting
@@ -65,18 +65,18 @@ class BootDisk(Recording):
         root, now = self._root, asyncio.get_running_loop().time()
         if root is None:
             raise CannotRun("the devices under the root file system cannot be read")
-        ongoing = {name: e for name, e in self._episodes.ongoing(now).items() if name in root.names}
+        ongoing = {name: e for name, e in self._streaks.ongoing(now).items() if name in root.names}
         # The kernel limits its log's rate, so silence there proves nothing, and the read decides. A read that hangs
         # counts only until one has worked: a disk that is merely swamped is slow too.
         in_doubt = self._errors > self._errors_at_good_read and not all(root.names[name] for name in ongoing)
         if in_doubt if hanging_for else self._read_fails:
-            why = next((episode.message for episode in ongoing.values()), "a direct read failed")
+            why = next((streak.message for streak in ongoing.values()), "a direct read failed")
             for name in {root.device, *ongoing}:
-                self._episodes.error(name, why, now)
-            ongoing = {name: e for name, e in self._episodes.ongoing(now).items() if name in root.names}
-        for name, episode in ongoing.items():
-            if episode.lasted >= LASTING_SECONDS and not root.names[name]:  # not one leg of a mirror that still works
-                self._once("io-errors", root, f"I/O errors for {LASTING_SECONDS:g} s: {episode.message}")
+                self._streaks.error(name, why, now)
+            ongoing = {name: e for name, e in self._streaks.ongoing(now).items() if name in root.names}
+        for name, streak in ongoing.items():
+            if streak.lasted >= LASTING_SECONDS and not root.names[name]:  # not one leg of a mirror that still works
+                self._once("io-errors", root, f"I/O errors for {LASTING_SECONDS:g} s: {streak.message}")
         if announced := self._announced.get(root.device):
             self._once(_VERDICTS[announced.symptom], root, announced.message)
         self._announced.clear()

@@ -10,7 +10,7 @@ import msgspec
 from nodemend.config import AgentConfig
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent import boot, tools
+from nodemend_agent import boot, programs
 from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotReady, Result, state
 from nodemend_agent.checks.gpu import identity, smi
 from nodemend_agent.checks.gpu.identity import Gpu
@@ -29,7 +29,7 @@ _PASSING = {"missing", "slowdown", "driver-not-loaded", "driver-mismatch"}
 
 async def ask(arguments: Sequence[str], parse: Callable[[str], T]) -> T | None:
     """nvidia-smi's answer, or None when it has no such option or stopped at a lost GPU."""
-    output = await tools.run(["nvidia-smi", *arguments], PATIENCE)
+    output = await programs.run(["nvidia-smi", *arguments], PATIENCE)
     if output.status in UNSUPPORTED or (output.status not in PRINTED and smi.lost(output.stdout + output.stderr)):
         return None
     if output.status in NO_GPU:
@@ -102,17 +102,17 @@ class Gpus(Check):
         self._rebooted = self._rebooted and bool(problem)
         return result
 
-    async def _query(self) -> tuple[tools.Output, list[str]]:
+    async def _query(self) -> tuple[programs.Output, list[str]]:
         fields = list(smi.FIELDS)
         while True:
             command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
-            output = await tools.run(command, PATIENCE)
+            output = await programs.run(command, PATIENCE)
             unknown = smi.invalid_field(output.stdout + output.stderr)
             if unknown not in fields[3:]:
                 return output, fields
             fields.remove(unknown)  # an older driver refuses the whole query for one field
 
-    def _survey(self, output: tools.Output, fields: list[str]) -> smi.Survey:
+    def _survey(self, output: programs.Output, fields: list[str]) -> smi.Survey:
         lost = smi.lost(output.stdout + output.stderr)
         if "No devices were found" in output.stdout + output.stderr:
             return smi.Survey(verdicts=lost)

@@ -8,7 +8,7 @@ import msgspec
 
 from nodemend.config import AgentConfig
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent import boot, tools
+from nodemend_agent import boot, programs
 from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotReady, Result, state
 from nodemend_agent.checks.gpu import identity
 
@@ -136,9 +136,9 @@ class DcgmHealth(Check):
         self._config = config
 
     async def run(self) -> Result:
-        output = await tools.run(["dcgmi", "health", "--check", "--json"], HEALTH_PATIENCE)
+        output = await programs.run(["dcgmi", "health", "--check", "--json"], HEALTH_PATIENCE)
         if "watches not enabled" in output.stdout:  # as after every start of the host engine
-            setting = await tools.run(["dcgmi", "health", "--set", "a"], HEALTH_PATIENCE)
+            setting = await programs.run(["dcgmi", "health", "--set", "a"], HEALTH_PATIENCE)
             if setting.status:
                 raise CannotRun(setting.complaint("dcgmi health --set"))
             raise NotReady("DCGM's health watches were off, and have just been set")
@@ -161,7 +161,7 @@ class DcgmDiag(Check):
 
     async def run(self) -> Result:
         # Level 1 does not load the GPUs, so it is safe beside a job.
-        output = await tools.run(["dcgmi", "diag", "-r", "1", "-j"], DIAG_PATIENCE)
+        output = await programs.run(["dcgmi", "diag", "-r", "1", "-j"], DIAG_PATIENCE)
         try:
             return parse_diagnostic(output.stdout, output.status)
         except (ValueError, RecursionError) as error:

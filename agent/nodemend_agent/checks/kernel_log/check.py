@@ -15,7 +15,7 @@ from nodemend_agent.checks.kernel_log import lines
 from nodemend_agent.checks.kernel_log.excerpts import AROUND, Excerpts
 from nodemend_agent.checks.kernel_log.rules import Matcher
 from nodemend_agent.checks.ledger import Recording, Sighting
-from nodemend_agent.logfile import Source
+from nodemend_agent.logfile import LogFile
 
 SLICE_SECONDS = 0.05  # a storm that never ends still gives results this often
 REOPEN_SECONDS = 1.0
@@ -42,7 +42,7 @@ class KernelLog(Recording):
         self._matcher = Matcher()
         self._excerpts = Excerpts(policy, 2 * self.capacity)
         self._splitter = lines.Splitter()
-        self._source: Source | None = None
+        self._log: LogFile | None = None
         self._cursor = _Cursor()
         self._replaying = False  # records up to the cursor's are counted already
         self._caught_up = False
@@ -66,7 +66,7 @@ class KernelLog(Recording):
 
     async def run(self) -> Result:
         try:
-            await self._read(self._source or self._open())
+            await self._read(self._log or self._open())
         except OSError as error:
             self.close()
             self.readable = False
@@ -79,59 +79,59 @@ class KernelLog(Recording):
         self._excerpts.attach(findings)
 
     def arm(self, wake: Callable[[], None]) -> None:
-        if self._source:
-            self._source.arm(wake)
+        if self._log:
+            self._log.arm(wake)
         elif self._chosen:
             asyncio.get_running_loop().call_later(REOPEN_SECONDS, wake)
 
     def close(self) -> None:
-        if self._source:
-            self._source.close()
-        self._source = None
+        if self._log:
+            self._log.close()
+        self._log = None
 
     def _result(self) -> Result:
         return Result(self.recorded(), cursor=msgspec.json.encode(self._cursor).decode())
 
-    def _open(self) -> Source:
+    def _open(self) -> LogFile:
         cursor = self._cursor
-        self._source = Source(self._path, follow=self._follow, offset=cursor.offset, checksum=cursor.checksum)
+        self._log = LogFile(self._path, follow=self._follow, offset=cursor.offset, checksum=cursor.checksum)
         self._uptime = boot.uptime(self._host_root)
-        if self._rebooted and self._source.is_file and self._uptime is not None:
-            self._source.skip_if_older_than(time.time() - self._uptime)  # syslog has not started yet
+        if self._rebooted and self._log.is_file and self._uptime is not None:
+            self._log.skip_if_older_than(time.time() - self._uptime)  # syslog has not started yet
         self.readable = True
-        self._replaying = not (self._source.is_file and self._source.offset)
-        return self._source
+        self._replaying = not (self._log.is_file and self._log.offset)
+        return self._log
 
-    async def _read(self, source: Source) -> None:
+    async def _read(self, log: LogFile) -> None:
         # The first result waits for the whole backlog: half of it could show a fault that its other half ends.
         last_data = slice_start = time.monotonic()
         while True:
-            chunk = source.read()
-            self._cursor.offset, self._cursor.checksum = source.offset, source.checksum
+            chunk = log.read()
+            self._cursor.offset, self._cursor.checksum = log.offset, log.checksum
             if chunk:
-                self._take(self._splitter.feed(chunk), source)
+                self._take(self._splitter.feed(chunk), log)
                 last_data = time.monotonic()
                 if last_data - slice_start > SLICE_SECONDS:
-                    if self._follow and (self._caught_up or source.is_fifo):
+                    if self._follow and (self._caught_up or log.is_fifo):
                         return
                     await asyncio.sleep(0)
                     slice_start = time.monotonic()
-            elif source.is_fifo and not (self._follow or source.ended) and time.monotonic() - last_data < QUIET_SECONDS:
+            elif log.is_fifo and not (self._follow or log.ended) and time.monotonic() - last_data < QUIET_SECONDS:
                 await asyncio.sleep(0.01)
-            elif self._follow and source.replaced():
+            elif self._follow and log.replaced():
                 self.close()
-                source = self._open()
+                log = self._open()
             else:
                 break
         if not self._follow:
-            self._take(self._splitter.finish(), source)
+            self._take(self._splitter.finish(), log)
         self._caught_up = True
 
-    def _take(self, texts: list[str], source: Source) -> None:
+    def _take(self, texts: list[str], log: LogFile) -> None:
         for line in map(lines.parse, texts[self._skip_ordinary(texts) :]):
-            if line.sequence is not None and not self._advance(line.sequence, source):
+            if line.sequence is not None and not self._advance(line.sequence, log):
                 continue
-            if source.is_file and line.text.startswith("Linux version "):
+            if log.is_file and line.text.startswith("Linux version "):
                 self.ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
                 for forget in self.boot_listeners:
                     forget()
@@ -144,7 +144,7 @@ class KernelLog(Recording):
                     sighting = sighting._replace(symptom="pod-volume")
                 # In a file, the times may be those of another machine or boot, and must not make a notice expire.
                 age = self._age(line)
-                seen = time.time_ns() - int(age * 1e9 if source.is_device else 0)
+                seen = time.time_ns() - int(age * 1e9 if log.is_device else 0)
                 if new := self.ledger.add(sighting, seen):
                     self._excerpts.begin(new)
                 for other in self.sighting_listeners:
@@ -162,13 +162,13 @@ class KernelLog(Recording):
         self._matcher.skip(count)
         return count
 
-    def _advance(self, sequence: int, source: Source) -> bool:
+    def _advance(self, sequence: int, log: LogFile) -> bool:
         """Moves the cursor, and says whether the record is new."""
         last = self._cursor.sequence
         if last is not None:
             if self._replaying and sequence <= last:
                 return False
-            if source.is_device and sequence > last + 1:
+            if log.is_device and sequence > last + 1:
                 loss = Sighting(
                     "data-loss", "the kernel overwrote log records before they were read", symptom="overrun"
                 )

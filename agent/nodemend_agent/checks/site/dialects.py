@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from nodemend_agent.checks.base import CannotRun
-from nodemend_agent.tools import Output
+from nodemend_agent.programs import Output
 
 _NHC_INTERRUPTED = (129, 130, 142, 143)  # by a signal, or by its own watchdog
 

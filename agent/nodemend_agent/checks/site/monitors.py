@@ -11,13 +11,13 @@ import msgspec
 from nodemend.policy import Policy
 from nodemend.text import printable
 from nodemend.v1.fault_pb2 import Finding
-from nodemend_agent import boot, tools
+from nodemend_agent import boot, programs
 from nodemend_agent.checks.base import CannotRun, NoSource, NotReady, Result
 from nodemend_agent.checks.kernel_log.check import KernelLog
 from nodemend_agent.checks.kernel_log.lines import Splitter
 from nodemend_agent.checks.ledger import Recording
 from nodemend_agent.checks.site import npd, patterns
-from nodemend_agent.logfile import Source
+from nodemend_agent.logfile import LogFile
 from nodemend_agent.threads import in_thread
 
 
@@ -111,9 +111,9 @@ class Journald(_LogMonitor):
         command.append(f"--after-cursor={cursor.entry}" if cursor.entry else f"--since=@{int(cursor.since)}")
         command.append(f"--directory={await in_thread(self._folder)}")
         try:
-            output, more = await tools.run(command, 30), False
-        except tools.Flood as flood:  # a long backlog is read in pieces
-            output, more = tools.Output(0, flood.stdout.rpartition("\n")[0], ""), True
+            output, more = await programs.run(command, 30), False
+        except programs.Flood as flood:  # a long backlog is read in pieces
+            output, more = programs.Output(0, flood.stdout.rpartition("\n")[0], ""), True
             if not output.stdout:
                 raise
         if output.status:
@@ -159,14 +159,14 @@ class FileLog(_LogMonitor):
         self._timestamp = patterns.compile_pattern(options.timestamp, "pluginConfig.timestamp")
         self._message = patterns.compile_pattern(options.message, "pluginConfig.message")
         self._splitter = Splitter()
-        self._source: Source | None = None
+        self._log: LogFile | None = None
         self._caught_up_at: float | None = None
         self._live = False
 
     def close(self) -> None:
-        if self._source:
-            self._source.close()
-        self._source = None
+        if self._log:
+            self._log.close()
+        self._log = None
 
     async def run(self) -> Result:
         until = time.monotonic() + self.deadline / 4
@@ -187,15 +187,15 @@ class FileLog(_LogMonitor):
     def _read(self) -> bytes | None:
         """None at the end."""
         cursor = self._cursor
-        self._source = self._source or Source(self._path, follow=True, offset=cursor.offset, checksum=cursor.checksum)
-        source = self._source
-        chunk = source.read()
-        cursor.offset, cursor.checksum = source.offset, source.checksum
-        if source.rewound and self._caught_up_at:
+        self._log = self._log or LogFile(self._path, follow=True, offset=cursor.offset, checksum=cursor.checksum)
+        log = self._log
+        chunk = log.read()
+        cursor.offset, cursor.checksum = log.offset, log.checksum
+        if log.rewound and self._caught_up_at:
             # A file that was edited or trimmed has its old lines still. Times in a log have whole seconds.
             self._live, cursor.since = False, max(cursor.since, self._caught_up_at - 1)
-        source.rewound = False
-        if not chunk and source.replaced():
+        log.rewound = False
+        if not chunk and log.replaced():
             self.close()
             return b""
         return chunk or None

@@ -9,7 +9,7 @@ from nodemend import limits
 from nodemend.config import SiteCheck
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent import tools
+from nodemend_agent import programs
 from nodemend_agent.checks.base import CannotRun, Check, Result, state
 from nodemend_agent.checks.site import npd
 from nodemend_agent.checks.site.dialects import DIALECTS
@@ -35,7 +35,7 @@ class Plugin(Check):
     async def run(self) -> Result:
         try:
             async with self.turns:
-                output = await tools.run(self.command, self.patience)
+                output = await programs.run(self.command, self.patience)
         except CannotRun as error:
             raise CannotRun(str(error)) from None  # someone configured it, so a missing program is a failure
         problem = DIALECTS[self.dialect](output, self.command[0])

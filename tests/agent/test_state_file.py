@@ -8,8 +8,8 @@ from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import identity
 from nodemend_agent.checks.catalogue import all_checks
-from nodemend_agent.memory import Memory
 from nodemend_agent.runner import Runner
+from nodemend_agent.state_file import StateFile
 from tests.support.builders import XID_79
 
 
@@ -17,10 +17,10 @@ from tests.support.builders import XID_79
 def start(machine, tmp_path):
     async def start(boot="boot-1", node="n1"):
         runner = Runner(all_checks(AgentConfig(host_root=machine.root, kernel_log=machine.log), Policy(), follow=True))
-        memory = Memory(tmp_path / "state", node, boot, runner)
-        await memory.load()
-        memory.restore()
-        return runner, memory
+        state_file = StateFile(tmp_path / "state", node, boot, runner)
+        await state_file.load()
+        state_file.restore()
+        return runner, state_file
 
     return start
 
@@ -30,8 +30,8 @@ async def saved(machine, start):
     """An agent found Xid 79 and low memory, and was stopped."""
     machine.print(XID_79)
     machine.memory(available_kb=1)
-    runner, memory = await start()
-    saving = asyncio.create_task(memory.keep_saving())
+    runner, state_file = await start()
+    saving = asyncio.create_task(state_file.keep_saving())
     await runner.run_once()
     saving.cancel()
     await asyncio.wait([saving])

@@ -1,4 +1,4 @@
-"""Turns what one run saw into what the check now reports. Pure."""
+"""Compares a run with the one before: a suspect counts when both saw it, and what it cannot decide stands. Pure."""
 
 import dataclasses
 
@@ -6,8 +6,8 @@ from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent.checks.base import Result
 
 
-def settle(check: str, run: Result, before: Result, now: int, *, unconfirmed: bool = False) -> Result:
-    """`before` is the previous outcome, and `now` is in nanoseconds.
+def confirm(check: str, run: Result, before: Result, now: int, *, unconfirmed: bool = False) -> Result:
+    """`before` is what this gave the last time, and `now` is in nanoseconds.
 
     With `unconfirmed`, suspects count at once, because there will be no second run.
     """

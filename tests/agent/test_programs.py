@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from nodemend_agent import tools as runner
+from nodemend_agent import programs
 from nodemend_agent.checks.base import CannotRun
 from tests.support.processes import eventually, gone
 
@@ -16,7 +16,7 @@ async def test_no_process_thread_or_descriptor_outlives_a_run(tools, tmp_path, e
         "tool", f"sleep 40 &\necho $$ $! > {tmp_path}/ids; mv {tmp_path}/ids {tmp_path}/pids\n{last}"
     )
     before = threading.active_count(), len(os.listdir("/proc/self/fd"))
-    run = asyncio.ensure_future(runner.run([program], 600 if ending in ("floods", "is cancelled") else 1))
+    run = asyncio.ensure_future(programs.run([program], 600 if ending in ("floods", "is cancelled") else 1))
     await asyncio.sleep(0)
     pids = eventually(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text().split())
     if ending == "is cancelled":
@@ -30,4 +30,4 @@ async def test_no_process_thread_or_descriptor_outlives_a_run(tools, tmp_path, e
 async def test_arguments_stay_text_and_the_bmc_password_is_not_passed_on(tools, monkeypatch):
     monkeypatch.setenv("NODEMEND_BMC_PASSWORD", "hunter2")
     program = tools.script("tool", 'printf "%s|\\377" "$1$NODEMEND_BMC_PASSWORD"; echo oops >&2; exit 3')
-    assert await runner.run([program, "$(id); *"], 30) == (3, "$(id); *|\ufffd", "oops\n")
+    assert await programs.run([program, "$(id); *"], 30) == (3, "$(id); *|\ufffd", "oops\n")

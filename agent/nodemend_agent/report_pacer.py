@@ -8,7 +8,7 @@ from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Report, Welcome
 
 
-class Outbox:
+class ReportPacer:
     def __init__(self, welcome: Welcome) -> None:
         self._sent: Report | None = None
         self._sent_at = -math.inf

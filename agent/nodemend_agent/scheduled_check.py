@@ -1,4 +1,4 @@
-"""One check's schedule, and the outcome of its last run."""
+"""One check's schedule, and the result of its last run."""
 
 import asyncio
 import contextlib
@@ -12,14 +12,14 @@ from collections.abc import Callable
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotReady, Result
-from nodemend_agent.outcome import settle
+from nodemend_agent.confirmation import confirm
 
 log = logging.getLogger(__name__)
 FIRST_RUN_SPREAD = 0.25  # seconds
 RETRY_SECONDS = 30.0  # for a suspect to be confirmed, or for hardware to be ready, whatever the period
 
 
-class Slot:
+class ScheduledCheck:
     def __init__(self, check: Check, on_change: Callable[[], None]) -> None:
         self.check = check
         self.result = Result()
@@ -144,7 +144,7 @@ class Slot:
             self.result = dataclasses.replace(before, suspects=())
 
     def _record(self, run: Result, alone: bool) -> None:
-        result = settle(self.check.name, run, self.result, time.time_ns(), unconfirmed=alone)
+        result = confirm(self.check.name, run, self.result, time.time_ns(), unconfirmed=alone)
         if result != self.result:
             self._on_change()
         self.result, self.has_run = result, True

@@ -37,7 +37,7 @@ class _Saved(msgspec.Struct):
     checks: dict[str, _SavedCheck]
 
 
-class Memory:
+class StateFile:
     def __init__(self, state_dir: Path, node: str, boot_id: str, runner: Runner) -> None:
         self._path = state_dir / "nodes" / node / "agent.json"  # a second agent, or a cloned disk, must not share it
         self._boot_id = boot_id
@@ -90,21 +90,23 @@ class Memory:
         if saved is None:
             return
         same_boot = saved.boot_id == self._boot_id
-        for name in saved.checks.keys() & self._runner.slots.keys():
+        for name in saved.checks.keys() & self._runner.scheduled.keys():
             findings = map(pb.Finding.FromString, saved.checks[name].findings)
             standing = [finding for finding in findings if same_boot or finding.ending in _OUTLIVE_A_BOOT]
-            slot = self._runner.slots[name]
+            scheduled = self._runner.scheduled[name]
             try:
-                slot.restore(Result(standing, cursor=saved.checks[name].cursor), same_boot=same_boot)
+                scheduled.restore(Result(standing, cursor=saved.checks[name].cursor), same_boot=same_boot)
             except msgspec.DecodeError as error:
                 log.warning("check %s starts without its saved position: %s", name, error)
-                slot.restore(Result(standing), same_boot=same_boot)
+                scheduled.restore(Result(standing), same_boot=same_boot)
 
     async def _save(self) -> None:
         checks = {
-            name: _SavedCheck([finding.SerializeToString() for finding in slot.result.findings], slot.result.cursor)
-            for name, slot in self._runner.slots.items()
-            if slot.has_run
+            name: _SavedCheck(
+                [finding.SerializeToString() for finding in scheduled.result.findings], scheduled.result.cursor
+            )
+            for name, scheduled in self._runner.scheduled.items()
+            if scheduled.has_run
         }
         data = msgspec.json.encode(_Saved(1, self._boot_id, checks))
         if data == self._written:
