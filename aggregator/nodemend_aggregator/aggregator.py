@@ -25,19 +25,19 @@ from nodemend_aggregator import listener, metrics, records
 from nodemend_aggregator.access.guard import Guard
 from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Registry
-from nodemend_aggregator.access.upkeep import Upkeep
+from nodemend_aggregator.access.renewer import Renewer
 from nodemend_aggregator.api import ClusterApi
 from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
-from nodemend_aggregator.publications import Publications
+from nodemend_aggregator.publish_pacer import PublishPacer
 from nodemend_aggregator.recovery.actions import AgentMachines
 from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
 from nodemend_aggregator.station import Station
 from nodemend_aggregator.store.store import Store, StoreError
-from nodemend_aggregator.sweep import keep_sweeping
+from nodemend_aggregator.timeouts import watch_timeouts
 
 log = logging.getLogger(__name__)
 PRUNE_SECONDS = 600.0
@@ -72,7 +72,7 @@ class Aggregator:
         self._adapters: list[Scheduler | Relay | Publisher] = [*filter(None, [scheduler, relay]), *publishers]
         self._settings = Settings(config, lambda: relay.levels if relay else None)
         self._intake = Intake(self.fleet, self._settings)
-        self._publications = Publications(self.fleet.view, self._settings, publishers)
+        self._pacer = PublishPacer(self.fleet.view, self._settings, publishers)
         if config.machines and config.machines.agent is not None:
             machines = AgentMachines(self._intake.links)
         self._controller = Controller(
@@ -135,7 +135,7 @@ class Aggregator:
         before = self._settings.intervals
         self._settings.replace(config)
         self._intake.push_settings()
-        self._publications.intervals_changed(before)
+        self._pacer.intervals_changed(before)
         if self._relay:
             self._relay.configure(config)
         self._judge_afresh()
@@ -189,13 +189,13 @@ class Aggregator:
             while not await self._rejudge_all():  # noqa: ASYNC110 (the store does not say when it works again)
                 await asyncio.sleep(1)
             for name in fleet.records:
-                self._publications.restore(name)
-            with fleet.listening(self._publications.changed):
+                self._pacer.restore(name)
+            with fleet.listening(self._pacer.changed):
                 async with (
                     listener.listening(station.address, station.credentials, guard, servicers) as station.address,
                     running(
-                        keep_sweeping(fleet, self._settings, links),
-                        Upkeep(fleet, links, self._registry, self._issuer, self._settings).run(),
+                        watch_timeouts(fleet, self._settings, links),
+                        Renewer(fleet, links, self._registry, self._issuer, self._settings).run(),
                         self._keep_pruning(),
                         self._keep_rejudging(),
                         self._controller.run(),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import grpc
 
 from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, AGENT_STATE_UNSPECIFIED, Node
-from nodemend_aggregator import journal, views
+from nodemend_aggregator import change_log, views
 from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.records import Outcome, copy
 from nodemend_aggregator.refusal import Refusal
@@ -119,7 +119,7 @@ class Fleet:
                 await asyncio.sleep(0)  # the publishers go first
             finally:
                 for change in changes:
-                    journal.note(change)
+                    change_log.note(change)
 
     def _draft_all(self, batch: list[_Request]) -> tuple[list[tuple[_Request, Outcome]], list[Change]]:
         drafts: dict[str, Node | None] = {}
@@ -151,7 +151,9 @@ class Fleet:
         changed = {change.name: None for change in changes}
         for request, _ in outcomes:
             if request.arrive:
-                self.presence.setdefault(request.name, request.presence)  # swept away if the stream broke meanwhile
+                self.presence.setdefault(
+                    request.name, request.presence
+                )  # dropped if the stream broke meanwhile
                 if request.arrive():
                     changed[request.name] = None
         for name in changed:

@@ -16,7 +16,7 @@ from nodemend.transport import RECONNECT_SECONDS
 from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1.agent_pb2_grpc import AgentServiceServicer
 from nodemend.v1.cluster_pb2 import Node, Rival
-from nodemend_aggregator import admission, records, telemetry
+from nodemend_aggregator import counters, records, validation
 from nodemend_aggregator.access.denials import deny
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
@@ -48,7 +48,7 @@ class Intake(AgentServiceServicer):
                 first = await context.read()
                 if not (isinstance(first, pb.ConnectRequest) and first.HasField("hello")):
                     raise invalid("the first message must be a hello")
-                admission.admit_hello(first.hello)
+                validation.validate_hello(first.hello)
                 _require_own_name(first.hello.node)
                 link = Link(first.hello, hang_up, caller.get(), context.write)
                 with self._claim(link):
@@ -97,12 +97,12 @@ class Intake(AgentServiceServicer):
     def _contest(self, holder: Link, newcomer: Link) -> None:
         """After a reboot the old stream can stay open, so both are alive only once the holder has spoken again."""
         hello, name = newcomer.hello, holder.hello.node
-        if hello.instance_id not in holder.knocks:
-            if len(holder.knocks) >= RIVALS:
-                del holder.knocks[next(iter(holder.knocks))]
-            holder.knocks[hello.instance_id] = holder.heard
+        if hello.instance_id not in holder.rivals:
+            if len(holder.rivals) >= RIVALS:
+                del holder.rivals[next(iter(holder.rivals))]
+            holder.rivals[hello.instance_id] = holder.heard
             holder.send(self._settings.welcome)  # an agent answers that with a heartbeat
-        elif holder.heard > holder.knocks[hello.instance_id]:
+        elif holder.heard > holder.rivals[hello.instance_id]:
             lasts = contest_seconds(self._settings.intervals, self._settings.reconnect)
             self._fleet.presence[name].contested_until = asyncio.get_running_loop().time() + lasts
             rival = Rival(address=newcomer.caller.peer, boot_id=hello.boot_id, machine=hello.machine)
@@ -124,7 +124,7 @@ class Intake(AgentServiceServicer):
                 presence.readings = b""  # they may be of another boot, and a stream's first heartbeat has them all
                 reported = True
             # Before the node counts as heard: one whose every report is refused tells us nothing.
-            _admit(name, request, quietly=presence.silent)
+            _validate(name, request, quietly=presence.silent)
             presence.last_heard = time.time()
             link.heard += 1
             presence.silent_at = math.inf  # the time that we take over a message is not the agent's silence
@@ -172,7 +172,7 @@ class Intake(AgentServiceServicer):
             return news
 
         record = (await self._fleet.edit(name, edit, arrive=arrive)).record
-        telemetry.REPORTS.inc()
+        counters.REPORTS.inc()
         link.send(pb.ConnectResponse(acknowledgement=pb.Acknowledgement(sequence=report.sequence)))
         if record and {finding.id for finding in report.findings} & {clearance.id for clearance in record.clearances}:
             self.push_clearances(record)
@@ -195,12 +195,12 @@ def _require_own_name(name: str) -> None:
         raise deny("name", who, f"the certificate is for the node {who.certificate.name}, and not for {name}")
 
 
-def _admit(name: str, request: pb.ConnectRequest, *, quietly: bool) -> None:
+def _validate(name: str, request: pb.ConnectRequest, *, quietly: bool) -> None:
     try:
         if request.HasField("report"):
-            admission.admit_report(request.report)
+            validation.validate_report(request.report)
         elif request.HasField("heartbeat"):
-            admission.admit_heartbeat(request.heartbeat)
+            validation.validate_heartbeat(request.heartbeat)
     except Refusal as refusal:
         if not quietly:
             log.warning("%s: its agent's message is refused: %s", name, refusal, extra={"node": name})

@@ -29,7 +29,7 @@ class Link:
         self.hello = hello
         self.caller = caller
         self.heard = 0  # messages
-        self.knocks: dict[str, int] = {}  # for each agent that was refused for this one, `heard` at its first try
+        self.rivals: dict[str, int] = {}  # for each agent that was refused for this one, `heard` at its first try
         self.hang_up = hang_up
         self._write = write
         self._outgoing: list[pb.ConnectResponse] = []

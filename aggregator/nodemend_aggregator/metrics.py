@@ -11,14 +11,14 @@ from prometheus_client.core import GaugeMetricFamily
 from nodemend.kinds import KINDS
 from nodemend.v1 import cluster_pb2, fault_pb2, recovery_pb2
 from nodemend.v1.cluster_pb2 import GetClusterResponse
-from nodemend_aggregator import telemetry
+from nodemend_aggregator import counters
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.recovery.values import Action
 
 Words = dict[int, str]
 
 for _labels in itertools.product((action.name.lower() for action in Action), ("ok", "failed")):
-    telemetry.ACTIONS.labels(*_labels)  # a counter that appears at 1 has not increased
+    counters.ACTIONS.labels(*_labels)  # a counter that appears at 1 has not increased
 
 
 def _words(enum: Any) -> Words:

@@ -15,7 +15,7 @@ from nodemend.v1 import recovery_pb2
 from nodemend.v1.agent_pb2 import Command, RunChecksCommand
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART
 from nodemend.v1.recovery_pb2 import Order
-from nodemend_aggregator import journal
+from nodemend_aggregator import change_log
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.records import Outcome
@@ -142,7 +142,7 @@ class OperatorApi:
             await self._store.save_order(order)
             if order.verb == recovery_pb2.VERB_RESUME:
                 self._controller.set_pause(None)
-        journal.note_order(order, logging.WARNING)
+        change_log.note_order(order, logging.WARNING)
 
     def _known(self, names: Sequence[str]) -> list[str]:
         if not names:

@@ -12,10 +12,10 @@ from nodemend.v1 import cluster_pb2, fault_pb2
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.presence import Presence
-from nodemend_aggregator.publications import Publications
+from nodemend_aggregator.publish_pacer import PublishPacer
 from nodemend_aggregator.settings import Settings
 from nodemend_aggregator.store.store import StoreError
-from nodemend_aggregator.sweep import keep_sweeping
+from nodemend_aggregator.timeouts import watch_timeouts
 from tests.support.builders import config, full_disk, hello, report, xid
 
 pytestmark = pytest.mark.looptime
@@ -31,9 +31,9 @@ class Bench:
         self.settings = Settings(config())
         self.fleet = Fleet(self, list(stored))
         self.intake = Intake(self.fleet, self.settings)
-        self.publications = Publications(self.fleet.view, self.settings, [self])
+        self.pacer = PublishPacer(self.fleet.view, self.settings, [self])
         self.running = [
-            *map(tasks.create_task, [self.fleet.run(), keep_sweeping(self.fleet, self.settings, self.intake.links)])
+            *map(tasks.create_task, [self.fleet.run(), watch_timeouts(self.fleet, self.settings, self.intake.links)])
         ]
 
     async def save(self, changes):
@@ -92,7 +92,7 @@ class Stream:
 async def aggregator(*stored):
     async with asyncio.TaskGroup() as tasks:
         bench = Bench(tasks, stored)
-        with bench.fleet.listening(bench.publications.changed):
+        with bench.fleet.listening(bench.pacer.changed):
             yield bench
         for task in bench.running:
             task.cancel()

@@ -6,7 +6,7 @@ import time
 import grpc
 
 from nodemend.text import printable, word
-from nodemend_aggregator import telemetry
+from nodemend_aggregator import counters
 from nodemend_aggregator.refusal import Caller, Refusal
 
 log = logging.getLogger(__name__)
@@ -19,12 +19,12 @@ _CODES = {
     **dict.fromkeys(("rate", "streams"), grpc.StatusCode.RESOURCE_EXHAUSTED),
 }
 for _reason in _CODES:
-    telemetry.REFUSALS.labels(_reason)
+    counters.REFUSALS.labels(_reason)
 _said: dict[int, set[tuple[str, str]]] = {}  # in the present minute
 
 
 def deny(reason: str, who: Caller, text: str, code: grpc.StatusCode | None = None) -> Refusal:
-    telemetry.REFUSALS.labels(reason).inc()
+    counters.REFUSALS.labels(reason).inc()
     facts, text = who.certificate, printable(text)
     name = f"{word(facts, 'role')} {facts.name} (serial {facts.serial}) at " if facts and facts.role else ""
     if (minute := int(time.monotonic() // 60)) not in _said:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nodemend.v1.access_pb2 import ROLE_NODE, Certificate
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.recovery_pb2 import PHASE_DEFINING, REASON_REPLACED, Order
-from nodemend_aggregator import journal
+from nodemend_aggregator import change_log
 from nodemend_aggregator.store.store import Store
 
 KEEP_SECONDS = 86400  # after its expiry. A revoked one stays for good, since its key may be certified again.
@@ -64,7 +64,7 @@ class Registry:
                     self._remember(entries.certificates)
                     self.on_change()
             for order in entries.orders:
-                journal.note_order(order)
+                change_log.note_order(order)
             return entries.certificates
 
         return await asyncio.shield(commit())

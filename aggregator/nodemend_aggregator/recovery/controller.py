@@ -18,7 +18,7 @@ from nodemend.policy import serious
 from nodemend.v1.cluster_pb2 import Mandate, Node
 from nodemend.v1.recovery_pb2 import REASON_INTERNAL_ERROR, Episode, Order, Plan
 from nodemend.v1.trial_pb2 import PreviewConfigResponse
-from nodemend_aggregator import records, telemetry, views
+from nodemend_aggregator import counters, records, views
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
 from nodemend_aggregator.recovery import census, planner, preview
@@ -195,7 +195,7 @@ class Controller:
                 )
                 if unchanged and self._observe(decision.node).same_view(seen):
                     result = await self._actions.take(decision, seen.standing, self._clock)
-                    telemetry.ACTIONS.labels(decision.action.name.lower(), "failed" if result.error else "ok").inc()
+                    counters.ACTIONS.labels(decision.action.name.lower(), "failed" if result.error else "ok").inc()
                     self._results[name] = {**decision.results, decision.action: result}
         del self._again[name]
         if timer := self._timers.pop(name, None):

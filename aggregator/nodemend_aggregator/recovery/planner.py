@@ -10,6 +10,7 @@ from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
 from nodemend_aggregator.recovery import (
     bookkeeping,
+    cordon,
     drain,
     mandate,
     membership,
@@ -17,14 +18,13 @@ from nodemend_aggregator.recovery import (
     phases,
     power,
     proof,
-    service,
 )
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Decision, Limits, Move, Observation, Step
 
 _PHASES: dict[phases.Phase, Callable[[Case], Step]] = {
-    phases.IN_SERVICE: service.in_service,
-    pb.PHASE_CORDONING: service.cordoning,
+    phases.IN_SERVICE: cordon.in_service,
+    pb.PHASE_CORDONING: cordon.cordoning,
     pb.PHASE_WAITING: drain.waiting,
     pb.PHASE_DRAINING: drain.draining,
     pb.PHASE_STOPPING: power.stopping,
@@ -33,7 +33,7 @@ _PHASES: dict[phases.Phase, Callable[[Case], Step]] = {
     pb.PHASE_REPLACING: power.replacing,
     pb.PHASE_VERIFYING: proof.verifying,
     pb.PHASE_HELD: proof.held,
-    pb.PHASE_RELEASING: service.releasing,
+    pb.PHASE_RELEASING: cordon.releasing,
     pb.PHASE_LEAVING: membership.leaving,
     pb.PHASE_DEFINING: membership.defining,
 }

@@ -12,7 +12,7 @@ from nodemend.v1 import trial_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
 from nodemend_aggregator import records, views
 from nodemend_aggregator.presence import Presence
-from nodemend_aggregator.recovery import census, planner, service
+from nodemend_aggregator.recovery import census, cordon, planner
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.observer import Observer
 from nodemend_aggregator.recovery.values import Action, Limits, Result
@@ -107,7 +107,7 @@ def _in_words(present: Node, decided: Case) -> str:
     if phase == recovery_pb2.PHASE_RELEASING:
         return "put it back into service"
     if phase == recovery_pb2.PHASE_CORDONING and decided.troubles and not before:
-        return "cordon it, and no more during the outage" if decided.limits.outages else service.course(decided)
+        return "cordon it, and no more during the outage" if decided.limits.outages else cordon.course(decided)
     if not phase:
         return f"nothing: {plan.text}".removesuffix(": ")
     stops = phase == recovery_pb2.PHASE_STOPPING != before
@@ -115,7 +115,7 @@ def _in_words(present: Node, decided: Case) -> str:
         return f"stop it now: {step.text}"
     goes_on = stops or (phase in (recovery_pb2.PHASE_WAITING, recovery_pb2.PHASE_DRAINING) and not plan.needs_person)
     if goes_on and decided.troubles and not decided.hands_off():
-        return service.course(decided, "keep it out")
+        return cordon.course(decided, "keep it out")
     return f"keep it out: {plan.text}"
 
 

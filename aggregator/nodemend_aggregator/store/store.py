@@ -12,7 +12,7 @@ from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import ListHistoryRequest, ListOrdersRequest, ListRecoveriesRequest, Node
 from nodemend.v1.fault_pb2 import Fault
 from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, VERB_RESUME, Episode, Order, Recovery
-from nodemend_aggregator import telemetry
+from nodemend_aggregator import counters
 from nodemend_aggregator.store import database
 from nodemend_aggregator.store.change import Change, StoreError
 from nodemend_aggregator.store.lease import Lease
@@ -161,7 +161,7 @@ class Store:
 
     async def _change(self, work: Callable[[sa.Connection], T]) -> T:
         def transaction() -> T:
-            with database.failures(), telemetry.COMMITS.time(), self._engine.connect() as db:
+            with database.failures(), counters.COMMITS.time(), self._engine.connect() as db:
                 if self._lease:
                     self._lease.fence(db)
                 result = work(db)

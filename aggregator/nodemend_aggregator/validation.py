@@ -17,7 +17,7 @@ _LAST_SECOND = 253_402_300_799  # of the year 9999; JSON has no form for a later
 _NUMBERS = (int, float, bool)
 
 
-def admit_hello(hello: Hello) -> None:
+def validate_hello(hello: Hello) -> None:
     try:
         limits.require_node_name(hello.node)
     except NodemendError as error:
@@ -33,7 +33,7 @@ def admit_hello(hello: Hello) -> None:
     hello.labels.update(labels)
 
 
-def admit_report(report: Report) -> None:
+def validate_report(report: Report) -> None:
     _at_most(limits.CHECKS, report.checks, "checks")
     _at_most(limits.FINDINGS, report.findings, "findings")
     for check in report.checks:
@@ -54,7 +54,7 @@ def admit_report(report: Report) -> None:
             raise invalid(f"finding {finding.id!r} does not say when it was last seen")
 
 
-def admit_heartbeat(heartbeat: Heartbeat) -> None:
+def validate_heartbeat(heartbeat: Heartbeat) -> None:
     _at_most(limits.CHECKS, heartbeat.overdue, "overdue checks")
     _at_most(limits.READINGS, heartbeat.readings.items, "readings")
     heartbeat.DiscardUnknownFields()

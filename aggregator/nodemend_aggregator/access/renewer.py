@@ -22,7 +22,7 @@ RENEWALS = 50  # in a round, since a fleet that was enrolled together is due tog
 TRIES = 30  # over a certificate's life: ten of them after its renewal is due
 
 
-class Upkeep:
+class Renewer:
     def __init__(
         self, fleet: Fleet, links: Mapping[str, Link], registry: Registry, issuer: Issuer, settings: Settings
     ) -> None:

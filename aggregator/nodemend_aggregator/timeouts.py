@@ -1,4 +1,4 @@
-"""What happens because time passed and nothing was said."""
+"""What happens because time passed and nothing was said: an agent is silent, or a maintenance or a mark ends."""
 
 import asyncio
 import functools
@@ -14,10 +14,10 @@ from nodemend_aggregator.presence import Presence, contest_seconds
 from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
-CROWD = 20  # new streams between two sweeps
+CROWD = 20  # new streams between two looks
 
 
-async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Mapping[str, Link]) -> None:
+async def watch_timeouts(fleet: Fleet, settings: Settings, linked: Mapping[str, Link]) -> None:
     loop = asyncio.get_running_loop()
     settings.make_room_for(len(fleet.records))
     # Agents may be at the top of their backoff when we come back, or have yet to notice that a leader is frozen.
@@ -41,7 +41,7 @@ async def keep_sweeping(fleet: Fleet, settings: Settings, linked: Mapping[str, L
         if settings.make_room_for(len(fleet.records)):
             for link in list(linked.values()):
                 link.send(settings.welcome)
-        _sweep(fleet, linked, loop.time())
+        _expire(fleet, linked, loop.time())
         fleet.probe_store()
 
 
@@ -50,7 +50,7 @@ def _give_time(presences: Iterable[Presence], until: float) -> None:
         presence.silent_at = max(presence.silent_at, until)
 
 
-def _sweep(fleet: Fleet, linked: Container[str], now: float) -> None:
+def _expire(fleet: Fleet, linked: Container[str], now: float) -> None:
     wall = datetime.now(UTC)
     second = wall.timestamp()
     for name, presence in list(fleet.presence.items()):

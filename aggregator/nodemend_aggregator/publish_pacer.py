@@ -21,7 +21,7 @@ class _Pace:
     waiting: asyncio.TimerHandle | None = None
 
 
-class Publications:
+class PublishPacer:
     def __init__(self, view: Callable[[str], Node | None], settings: Settings, publishers: Sequence[Publisher]) -> None:
         self._view = view
         self._settings = settings

@@ -1,4 +1,4 @@
-"""Into service and out of it: no recovery, CORDONING and RELEASING."""
+"""Whether to cordon a node that is in service, and the phases CORDONING and RELEASING."""
 
 import dataclasses
 
@@ -47,7 +47,7 @@ def in_service(case: Case) -> Step:
     if not case.troubles:
         return _untroubled(case)
     if not case.in_scope or not case.limits.enforce:
-        return _onlooker(case)
+        return _observing_or_out_of_scope(case)
     if stay := gates.free_to_act(case) or gates.within_budget(case):
         return (stay.reason == pb.REASON_BUDGET_FULL and gates.outside_outage(case)) or stay
     return Move(pb.PHASE_CORDONING, pb.REASON_FAULT if case.faults else pb.REASON_NOT_READY, case.summary)
@@ -98,7 +98,7 @@ def _untroubled(case: Case) -> Stay:
     return Stay()
 
 
-def _onlooker(case: Case) -> Stay:
+def _observing_or_out_of_scope(case: Case) -> Stay:
     stay = case.unauthorised()
     assert stay
     if not case.in_scope:
