@@ -212,12 +212,16 @@ def test_a_command_with_no_receipt_is_waited_out_and_a_replacement_is_not_asked_
     receipts = Receipts(url)
 
     def claim(verb, seconds=3):
-        return asyncio.run(receipts.claim("n1", f"key of {verb}", verb, seconds)).get("error")
+        return asyncio.run(receipts.claim("n1", f"key of {verb}", verb, seconds))
 
-    assert [claim("stop"), claim("stop"), claim("stop")] == [None, LOST, None]  # the planner decides in between
-    receipts.finish("n1", "key of stop", "", "")
-    assert claim("stop") == ""
-    assert [claim("replace", 0), claim("replace")] == [None, LOST]
+    first, waited_out, second = claim("stop"), claim("stop"), claim("stop")  # the planner decides in between
+    assert waited_out["error"] == LOST
+    receipts.finish("n1", "key of stop", first, "", "")  # too late, and it says nothing of the second run
+    assert claim("stop")["error"] == LOST
+    receipts.finish("n1", "key of stop", second, "", "")
+    assert claim("stop")["error"] == ""
+    assert isinstance(claim("replace", 0), float)
+    assert claim("replace")["error"] == LOST
 
 
 def test_a_claim_whose_answer_is_lost_is_still_ours(pair):
@@ -227,7 +231,7 @@ def test_a_claim_whose_answer_is_lost_is_still_ours(pair):
     once = iter([True])
     wire.cut_after = lambda data: b"INSERT INTO receipts" in data and next(once, False)
     receipts = Receipts(pair.url.replace(f":{pair.postgres.port}/", f":{wire.port}/"))
-    assert asyncio.run(asyncio.wait_for(receipts.claim("n1", "key", "start", 600), 60)) == {}
+    assert isinstance(asyncio.run(asyncio.wait_for(receipts.claim("n1", "key", "start", 600), 60)), float)
 
 
 def test_starting_over_is_no_reload(pair):

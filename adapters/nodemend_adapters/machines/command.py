@@ -84,13 +84,7 @@ class CommandMachines:
                 if receipt.get("key") != target.key:
                     if verb == "stop" and time.monotonic() - began > 1:
                         raise AdapterError(OVERTAKEN)
-                    shared = self._shared
-                    receipt = await shared.claim(target.node, target.key, verb, self._longest) if shared else {}
-                if not receipt:
-                    supervisor = self._launch(verb, command, target, file)
-                    while supervisor.poll() is None:  # noqa: ASYNC110 (asyncio would kill it when we shut down)
-                        await asyncio.sleep(POLL_SECONDS)
-                    receipt = _read(file)
+                    receipt = await self._claim_and_run(verb, command, target, file)
                 if receipt.get("error"):
                     file.truncate(0)  # a failure is told once, and the next call tries again
         except OSError as error:
@@ -99,7 +93,8 @@ class CommandMachines:
             raise AdapterError(problem)
         return receipt["answer"]
 
-    def _launch(self, verb: str, command: list[str], target: Target, receipt: IO[str]) -> subprocess.Popen[bytes]:
+    async def _claim_and_run(self, verb: str, command: list[str], target: Target, file: IO[str]) -> dict[str, str]:
+        """Gives the receipt, which may be another host's."""
         environment = environment_without_password()
         environment |= {
             "NODEMEND_ACTION": verb,
@@ -108,16 +103,22 @@ class CommandMachines:
             "NODEMEND_IDEMPOTENCY_KEY": target.key,
         }
         if self._shared:
-            environment["NODEMEND_RECEIPTS"] = self._shared.url
-        supervisor = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
-        receipt.truncate(0)
-        return subprocess.Popen(
-            [*supervisor, target.key, f"{self._commands.timeout:g}", *command],
+            claim = await self._shared.claim(target.node, target.key, verb, self._longest)
+            if isinstance(claim, dict):
+                return claim
+            environment |= {"NODEMEND_RECEIPTS": self._shared.url, "NODEMEND_DUE": repr(claim)}
+        program = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
+        file.truncate(0)
+        supervisor = subprocess.Popen(  # noqa: ASYNC220 (asyncio would kill it when we shut down)
+            [*program, target.key, f"{self._commands.timeout:g}", *command],
             stdin=subprocess.DEVNULL,
-            stdout=receipt,  # and with it the lock
+            stdout=file,  # and with it the lock
             env=environment,
             start_new_session=True,
         )
+        while supervisor.poll() is None:  # noqa: ASYNC110
+            await asyncio.sleep(POLL_SECONDS)
+        return _read(file)
 
 
 def _expand(template: Sequence[str], target: Target) -> list[str]:

@@ -22,17 +22,18 @@ _READ = f"SELECT key, due, due < {_NOW}, error, answer FROM receipts WHERE node 
 _CLAIM = f"""
     INSERT INTO receipts (node, key, due) VALUES (%s, %s, {_NOW} + %s)
     ON CONFLICT (node) DO UPDATE SET key = excluded.key, due = excluded.due, error = NULL, answer = NULL
-    WHERE receipts.due = %s RETURNING node
+    WHERE receipts.due = %s RETURNING due
 """
-_FINISH = "UPDATE receipts SET error = %s, answer = %s WHERE node = %s AND key = %s RETURNING node"
+# By the due time too: a receipt can come so late that the same key is being run again.
+_FINISH = "UPDATE receipts SET error = %s, answer = %s WHERE node = %s AND key = %s AND due = %s RETURNING node"
 
 
 class Receipts:
     def __init__(self, url: str) -> None:
         self.url = url
 
-    async def claim(self, node: str, key: str, verb: str, seconds: float) -> dict[str, str]:
-        """Waits for the node's running command. Gives this one's outcome, or nothing if it is ours for `seconds`."""
+    async def claim(self, node: str, key: str, verb: str, seconds: float) -> dict[str, str] | float:
+        """Waits for the node's running command. Gives this one's receipt, or its due time if it is ours to run."""
         waited = asked = False
         while True:
             try:
@@ -49,19 +50,20 @@ class Receipts:
                     if waited and verb == "stop":
                         return {"error": OVERTAKEN}
                 asked, began = True, time.monotonic()
-                asked = bool(await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due))
-                if asked and time.monotonic() - began < LAUNCH_SECONDS / 2:
-                    return {}
+                claimed = await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due)
+                asked = bool(claimed)
+                if claimed and time.monotonic() - began < LAUNCH_SECONDS / 2:
+                    return float(claimed[0])
             except psycopg.OperationalError:
                 await asyncio.sleep(POLL_SECONDS)
             except psycopg.Error as failure:
                 return {"error": f"cannot use the receipts in the database: {failure}"}
 
-    def finish(self, node: str, key: str, error: str, answer: str) -> None:
+    def finish(self, node: str, key: str, due: float, error: str, answer: str) -> None:
         deadline = time.monotonic() + FINISH_SECONDS
         while time.monotonic() < deadline:
             with contextlib.suppress(psycopg.OperationalError):
-                self._execute(_FINISH, error.replace("\0", ""), answer.replace("\0", ""), node, key)
+                self._execute(_FINISH, error.replace("\0", ""), answer.replace("\0", ""), node, key, due)
                 return
             time.sleep(POLL_SECONDS)
 

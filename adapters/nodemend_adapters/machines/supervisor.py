@@ -2,7 +2,7 @@
 
 Usage: supervisor.py KEY SECONDS COMMAND...
 
-With NODEMEND_RECEIPTS set to a URL, it also keeps the receipt in that database.
+With NODEMEND_RECEIPTS set to a URL, it also keeps the receipt in that database, under the claim NODEMEND_DUE.
 """
 
 import json
@@ -45,14 +45,14 @@ def _tail(file: IO[bytes]) -> list[str]:
 
 
 def main(key: str, seconds: str, *command: str) -> None:
-    url = os.environ.pop("NODEMEND_RECEIPTS", "")
+    url, due = os.environ.pop("NODEMEND_RECEIPTS", ""), os.environ.pop("NODEMEND_DUE", "")
     error, answer = run(list(command), float(seconds))
     print(json.dumps({"key": key, "error": error, "answer": answer}), flush=True)
     os.fsync(sys.stdout)
     if url:
         from nodemend_adapters.machines.receipts import Receipts
 
-        Receipts(url).finish(os.environ["NODEMEND_NODE"], key, error, answer)
+        Receipts(url).finish(os.environ["NODEMEND_NODE"], key, float(due), error, answer)
 
 
 if __name__ == "__main__":
