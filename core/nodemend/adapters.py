@@ -77,6 +77,7 @@ class Standing:
     reserved: str = ""  # in words
     address: str = ""  # empty when the scheduler goes by its name
     definition: Mapping[str, str] = dataclasses.field(default_factory=dict)  # what a replacement keeps
+    domain: str = ""  # its failure domain, where no label names that
 
     @property
     def undeletable(self) -> str:
@@ -119,6 +120,11 @@ class Membership(Protocol):
         """For a host list. Gives for each member what went wrong, or nothing."""
 
     async def delete(self, nodes: str) -> Mapping[str, str]: ...
+
+    async def preview_create(self, nodes: str, definition: Mapping[str, str]) -> Mapping[str, str]:
+        """What `create` would refuse now. It changes nothing."""
+
+    async def preview_delete(self, nodes: str) -> Mapping[str, str]: ...
 
     async def diagnose(self, nodes: Sequence[Node]) -> Sequence[Advice]: ...
 

@@ -5,9 +5,15 @@ import pytest
 from nodemend import hostlist
 from nodemend.adapters import AdapterError, Cordon, Readiness
 from nodemend.config import AgentConfig, AggregatorConfig, SlurmNode
+from nodemend.recovery_config import Recovery, Slurm
+from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.slurm_pb2 import FIT_ERROR, FIT_OK, FIT_WARNING, Capacity
 from nodemend_adapters.slurm import definitions, doctor, nodes, settings, standings, state, writes
+from nodemend_adapters.slurm.scheduler import SlurmScheduler
 from nodemend_agent import capacity
+from nodemend_aggregator.recovery import census
+from nodemend_aggregator.recovery.case import Case
+from nodemend_aggregator.recovery.values import Limits, Observation
 
 OURS = standings.reason("xid 79")
 SOUND = {"slurm_version": "22.05.8", "maxnodecount": "9", "selecttype": "select/cons_tres", "treewidth": "65533"}
@@ -57,6 +63,15 @@ def standing(flags, reason="", version="22.05.8", **more):
 )
 def test_whose_drain_it_is(flags, reason, cordon):
     assert standing(flags, reason).cordon == cordon
+
+
+def test_a_node_keeps_its_failure_domain_when_a_reload_changes_the_domain_label():
+    scheduler = SlurmScheduler(AggregatorConfig(slurm=Slurm(domains={"rack1": hostlist.HostList("n[1-2]")})))
+    scheduler._session.state = present = cluster(line())
+    seen = scheduler.standing("n1")
+    case = Case(Node(name="n1"), Observation(seen), Limits(Recovery(domain_label="rack")), 0)
+    assert census.entry(case).domain == "rack1"
+    assert writes.Delete("n1", seen).prepare(present)  # a fresh read has no domain, which is no change
 
 
 def test_a_reason_that_a_resume_left_behind_is_nobodys():

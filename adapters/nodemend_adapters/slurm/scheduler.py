@@ -44,8 +44,9 @@ class SlurmScheduler:
             return None
         if name not in self._standings:
             # A dynamic node chooses its own features, so its domain comes from our configuration.
-            domain = {self._config.recovery.domain_label: self._domains.get(name, "")}
-            self._standings[name] = standings.standing(present.nodes[name], present, domain)
+            domain = self._domains.get(name, "")
+            labels = {self._config.recovery.domain_label: domain}  # for the policy's selectors
+            self._standings[name] = standings.standing(present.nodes[name], present, labels, domain)
         return self._standings[name]
 
     async def run(self, changed: Callable[[str | None], None]) -> None:
@@ -101,11 +102,20 @@ class SlurmScheduler:
         await self._session.write(writes.Create(name, self._defaults | definitions.checked(definition), may_exist=True))
 
     async def create(self, nodes: str, definition: Mapping[str, str]) -> Mapping[str, str]:
-        each = definitions.for_each(nodes, definition)
-        return await self._each(writes.Create(name, self._defaults | own) for name, own in each.items())
+        return await self._each(self._creations(nodes, definition))
 
     async def delete(self, nodes: str) -> Mapping[str, str]:
-        return await self._each(map(writes.Delete, dict.fromkeys(hostlist.expand(nodes))))
+        return await self._each(_deletions(nodes))
+
+    async def preview_create(self, nodes: str, definition: Mapping[str, str]) -> Mapping[str, str]:
+        return await _refusals(self._creations(nodes, definition))
+
+    async def preview_delete(self, nodes: str) -> Mapping[str, str]:
+        return await _refusals(_deletions(nodes))
+
+    def _creations(self, nodes: str, definition: Mapping[str, str]) -> list[writes.Write]:
+        each = definitions.for_each(nodes, definition)
+        return [writes.Create(name, self._defaults | own) for name, own in each.items()]
 
     async def diagnose(self, nodes: Sequence[Node]) -> Sequence[Advice]:
         present = await state.read(await settings.read(), with_jobs=False)
@@ -115,3 +125,13 @@ class SlurmScheduler:
     async def _each(self, wanted: Iterable[writes.Write]) -> Mapping[str, str]:
         asked = {write.name: self._session.ask(write) for write in wanted}
         return dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
+
+
+def _deletions(nodes: str) -> list[writes.Write]:
+    return [writes.Delete(name) for name in dict.fromkeys(hostlist.expand(nodes))]
+
+
+async def _refusals(wanted: Sequence[writes.Write]) -> Mapping[str, str]:
+    present = await state.read(await settings.read(), with_jobs=any(write.needs_jobs for write in wanted))
+    prepared = zip(wanted, writes.prepare_all(wanted, present), strict=True)
+    return {write.name: outcome if isinstance(outcome, str) else "" for write, outcome in prepared}

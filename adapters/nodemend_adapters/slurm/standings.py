@@ -51,7 +51,7 @@ def _stranded(node: SlurmNode, owner: Cordon) -> str:
     return printable(node.reason, 200) or "it is down" if out and (by_slurm or owner == Cordon.NONE) else ""
 
 
-def standing(node: SlurmNode, state: State, labels: Mapping[str, str] = {}) -> Standing:
+def standing(node: SlurmNode, state: State, labels: Mapping[str, str] = {}, domain: str = "") -> Standing:
     owner = cordon(node, state)
     maintained = node.state & {"MAINT", "MAINTENANCE"}
     return Standing(
@@ -75,6 +75,7 @@ def standing(node: SlurmNode, state: State, labels: Mapping[str, str] = {}) -> S
         else "",
         address="" if node.address == node.name else node.address,
         definition=definitions.of_node(node),
+        domain=domain,
     )
 
 

@@ -162,7 +162,7 @@ class Delete(Write):
         if node is None:
             return None
         now = standings.standing(node, state)
-        if self.seen and dataclasses.replace(now, labels=self.seen.labels) != self.seen:
+        if self.seen and dataclasses.replace(now, labels=self.seen.labels, domain=self.seen.domain) != self.seen:
             return None
         # Before 23.11.2 Slurm deletes a static node, and it never minds a reservation that has yet to start.
         if problem := now.undeletable or self._busy(state):

@@ -41,7 +41,7 @@ def _open(case: Case, standing: Standing) -> None:
     seed = f"{case.node.name} {case.now} {case.node.last_recovery.id}"
     recovery.id = hashlib.sha256(seed.encode()).hexdigest()[:20]
     recovery.node, recovery.scheduler_id, recovery.provider_id = case.node.name, standing.id, standing.provider_id
-    recovery.domain = standing.labels.get(case.config.domain_label, "")
+    recovery.domain = case.domain
     recovery.machine.CopyFrom(case.node.machine)
 
 

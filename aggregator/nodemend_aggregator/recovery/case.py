@@ -170,6 +170,12 @@ class Case:
         return ", ".join([*titles[:3], *([f"{len(titles) - 3} more"] if len(titles) > 3 else [])])
 
     @property
+    def domain(self) -> str:
+        if self.standing is None:
+            return self.recovery.domain
+        return self.standing.domain or self.standing.labels.get(self.config.domain_label, "")
+
+    @property
     def requested(self) -> bool:
         return self.node.HasField("repair")
 

@@ -66,7 +66,7 @@ def entry(case: Case) -> Entry:
     return Entry(
         listed=standing is not None,
         in_scope=case.in_scope,
-        domain=standing.labels.get(case.config.domain_label, "") if standing else recovery.domain,
+        domain=case.domain,
         out=recovery.counted,
         claim=(not case.critical, min(trouble.since for trouble in case.troubles)) if claims else None,
         onsets=tuple(onsets) if standing else (),
