@@ -4,7 +4,7 @@ A record is a Node message without the fields that `views` derives.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TypeAlias
 
@@ -50,9 +50,6 @@ def apply_report(
     labels = {**hello.labels, **record.scheduler_labels}
     uuids = before.machine.system_uuid, hello.machine.system_uuid
     new_machine = all(uuids) and uuids[0] != uuids[1]
-    identity = _identity(hello.machine)
-    if not before.HasField("known_time") or identity != _identity(before.machine):
-        record.known_time.FromDatetime(now)
     new_boot = new_machine or before.boot_id != hello.boot_id
     states = {check.name: check.state for check in report.checks}
     states |= {name: pb.CHECK_STATE_DISABLED for name in states if among(name, disabled)}
@@ -67,7 +64,7 @@ def apply_report(
             found[finding.id] = fault = policy.judge(finding, labels)
             fault.node = hello.node
             fault.start_time.FromDatetime(now)
-            fault.machine.CopyFrom(identity)
+            fault.machine.CopyFrom(_identity(hello.machine))
             fault.under_maintenance = before.HasField("maintenance_end_time")
 
     ended = []
@@ -92,23 +89,34 @@ def apply_report(
     # A cloud may start a stopped machine on other hardware, and its attempts must still count.
     if new_machine and (not before.recovery.phase or before.recovery.removed):
         record.ClearField("track")
-    for field in ("faults", "checks", "labels", "clearances", "certificate"):
+    for field in ("faults", "checks", "clearances", "certificate"):
         record.ClearField(field)
+    record.faults.extend(worst_first(ranked[: limits.FINDINGS]))
+    record.checks.extend(_merged_checks(report.checks, () if new_boot else before.checks))
+    record.clearances.extend(clearances.values())
     if certificate:
         record.certificate.CopyFrom(certificate)
+    _take_hello(record, hello, now)
+    return Outcome(record, ended)
+
+
+def _take_hello(record: Node, hello: Hello, now: datetime) -> None:
+    if not record.HasField("known_time") or _identity(hello.machine) != _identity(record.machine):
+        record.known_time.FromDatetime(now)
     record.name, record.boot_id, record.simulated = hello.node, hello.boot_id, hello.simulated
     record.agent_version, record.can_reboot = hello.version, hello.can_reboot
     record.machine.CopyFrom(hello.machine)
     record.capacity.CopyFrom(hello.capacity)
+    record.ClearField("labels")
     record.labels.update(hello.labels)
-    record.clearances.extend(clearances.values())
-    record.faults.extend(worst_first(ranked[: limits.FINDINGS]))
-    # An agent that has only restarted says nothing new about a check by not having run it yet.
-    earlier = {} if new_boot else {check.name: check for check in before.checks}
-    for check in report.checks:
+
+
+def _merged_checks(reported: Iterable[pb.CheckStatus], stored: Iterable[pb.CheckStatus]) -> Iterator[pb.CheckStatus]:
+    """An agent that has only restarted says nothing new about a check by not having run it yet."""
+    earlier = {check.name: check for check in stored}
+    for check in reported:
         untried = check.state == pb.CHECK_STATE_PENDING and not check.message
-        record.checks.append(earlier.get(check.name, check) if untried else check)
-    return Outcome(record, ended)
+        yield earlier.get(check.name, check) if untried else check
 
 
 def _identity(machine: pb.Machine) -> pb.Machine:
