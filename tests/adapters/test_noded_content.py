@@ -20,9 +20,9 @@ from nodemend.v1.cluster_pb2 import (
 )
 from nodemend.v1.recovery_pb2 import Track, Waiver
 from nodemend_adapters.kubernetes.configmaps import ConfigMap
-from nodemend_adapters.noded import nodeinfo, steps
-from nodemend_adapters.noded.public_faults import Ledger
-from nodemend_adapters.noded.steps import Memory, Want
+from nodemend_adapters.noded import next_write, nodeinfo
+from nodemend_adapters.noded.next_write import Memory, Want
+from nodemend_adapters.noded.public_faults import PublicFaults
 from nodemend_agent.checks.bmc import ibmc
 from tests.support import clusterd
 from tests.support.builders import T0, full_disk, rule
@@ -122,7 +122,7 @@ def stored(text, age=0, writer="nodemend", owners=(OWNER,), **fields):
 
 
 def step(present, text, *, since=1000, memory=None, **want):
-    return steps.next_step("n1", present, Want(text, OWNER, **want), memory or Memory(NOW - since), Intervals(), NOW)
+    return next_write.decide("n1", present, Want(text, OWNER, **want), memory or Memory(NOW - since), Intervals(), NOW)
 
 
 @pytest.mark.parametrize(
@@ -147,14 +147,14 @@ def test_only_a_change_for_the_worse_passes_the_gap(before, after, at_once):
 def test_the_first_change_goes_at_once_and_unchanged_state_after_half_an_hour():
     first = step(None, value(NOT_HANDLED), memory=Memory()).put
     assert (first.data["updateTime"], first.labels) == ("2030-01-01T00:00:00Z", {"mx-consumer-cim": "true"})
-    assert step(stored(value(SEPARATE), age=1791), value(SEPARATE)) == steps.Step(wait=10)
+    assert step(stored(value(SEPARATE), age=1791), value(SEPARATE)) == next_write.Step(wait=10)
     assert step(stored(value(SEPARATE), age=1801), value(SEPARATE)).put
 
 
 @pytest.mark.parametrize("doubt", [{"heard": False}, {"checked": False}])
 @pytest.mark.parametrize("wanted", ["", value(PRE_SEPARATE)])
 def test_nothing_is_lowered_before_the_node_has_reported_what_its_ibmc_says(doubt, wanted):
-    assert step(stored(value(SEPARATE)), wanted, **doubt) == steps.Step(doubt="checked" in doubt)
+    assert step(stored(value(SEPARATE)), wanted, **doubt) == next_write.Step(doubt="checked" in doubt)
     assert step(None, value(SEPARATE), **doubt).put
 
 
@@ -186,7 +186,7 @@ def test_a_noded_is_told_from_a_person_and_yielded_to_but_for_our_own_worse_news
     memory = Memory(wanted=value(PRE_SEPARATE))
     for write in writes:
         present = stored(**{"text": value(NOT_HANDLED)} | write)
-        steps.notice_writer(None, present, memory, NOW)
+        next_write.notice_writer(None, present, memory, NOW)
     assert bool(step(present, value(PRE_SEPARATE), memory=memory).put) != rival
     assert step(present, value(SEPARATE), memory=memory).put
 
@@ -197,48 +197,51 @@ def dpc(*codes, name="n1", mandate=MANDATE_PUBLISH, state=pb.CHECK_STATE_OK):
     return name, Node(faults=faults, checks=checks, mandate=mandate, agent_state=AGENT_STATE_CONNECTED)
 
 
-def send(ledger, now=NOW, **answer):
-    request = ledger.request(now, 1800)
+def send(public, now=NOW, **answer):
+    request = public.request(now, 1800)
     if request:
         assert clusterd.is_valid(clusterd.CLASSES["PublicFaultRequest"].FromString(request.SerializeToString()))
-        ledger.answered(now, **{"accepted": True} | answer)
+        public.answered(now, **{"accepted": True} | answer)
     return [(f.influence[0].node_name, f.fault_code[-1], f.assertion) for f in (request.faults if request else ())]
 
 
 def test_the_fault_ids_are_nodeds():
-    expected, ledger = vectors("dpc_fault_ids") or pytest.skip("there are no vectors beside the checkout"), Ledger()
-    ledger.update(*dpc(name=expected["node_name"]))
-    assert {fault.fault_code: fault.fault_id for fault in ledger.request(NOW, 1800).faults} == expected["ids"]
+    expected, public = (
+        vectors("dpc_fault_ids") or pytest.skip("there are no vectors beside the checkout"),
+        PublicFaults(),
+    )
+    public.update(*dpc(name=expected["node_name"]))
+    assert {fault.fault_code: fault.fault_id for fault in public.request(NOW, 1800).faults} == expected["ids"]
 
 
 def test_both_states_go_first_then_changes_and_a_present_fault_at_each_refresh():
-    ledger = Ledger()
-    ledger.update(*dpc("110001021"))
-    assert sorted(send(ledger)) == [("n1", "0", "recover"), ("n1", "1", "occur")]
-    assert (send(ledger, NOW + 1799), send(ledger, NOW + 1800)) == ([], [("n1", "1", "occur")])
-    ledger.update("n1", None)
-    assert (send(ledger), send(ledger, NOW + 9999)) == ([("n1", "1", "recover")], [])
+    public = PublicFaults()
+    public.update(*dpc("110001021"))
+    assert sorted(send(public)) == [("n1", "0", "recover"), ("n1", "1", "occur")]
+    assert (send(public, NOW + 1799), send(public, NOW + 1800)) == ([], [("n1", "1", "occur")])
+    public.update("n1", None)
+    assert (send(public), send(public, NOW + 9999)) == ([("n1", "1", "recover")], [])
 
 
 @pytest.mark.parametrize("mandate", [MANDATE_WITHDRAW, MANDATE_MAINTAIN])
 def test_with_a_lesser_mandate_a_fault_is_not_repeated_but_its_end_is_sent(mandate):
-    ledger = Ledger()
-    ledger.update(*dpc("110001020"))
-    send(ledger)
-    ledger.update(*dpc("110001020", mandate=mandate))
-    assert send(ledger, NOW + 9999) == []
-    ledger.update(*dpc(mandate=mandate))
-    assert send(ledger) == [("n1", "0", "recover")]
+    public = PublicFaults()
+    public.update(*dpc("110001020"))
+    send(public)
+    public.update(*dpc("110001020", mandate=mandate))
+    assert send(public, NOW + 9999) == []
+    public.update(*dpc(mandate=mandate))
+    assert send(public) == [("n1", "0", "recover")]
 
 
 def test_a_fault_whose_answer_was_lost_is_taken_back_when_it_ends():
-    ledger = Ledger()
-    ledger.update(*dpc())
-    send(ledger)
-    ledger.update(*dpc("110001020"))
-    send(ledger, accepted=False)
-    ledger.update(*dpc())
-    assert send(ledger) == [("n1", "0", "recover")]
+    public = PublicFaults()
+    public.update(*dpc())
+    send(public)
+    public.update(*dpc("110001020"))
+    send(public, accepted=False)
+    public.update(*dpc())
+    assert send(public) == [("n1", "0", "recover")]
 
 
 @pytest.mark.parametrize(
@@ -250,19 +253,19 @@ def test_a_fault_whose_answer_was_lost_is_taken_back_when_it_ends():
     ],
 )
 def test_nothing_is_sent_without_a_mandate_or_a_verdict(node):
-    ledger = Ledger()
-    ledger.update(*node)
-    assert send(ledger) == []
+    public = PublicFaults()
+    public.update(*node)
+    assert send(public) == []
 
 
 def test_news_goes_before_a_fleets_first_states_and_a_refused_node_holds_up_no_other():
-    ledger, accepted = Ledger(), []
+    public, accepted = PublicFaults(), []
     for number in range(300):
-        ledger.update(*dpc(name=f"n{number:03}"))
-    ledger.update(*dpc("110001020", name="z"))
-    assert ledger.request(NOW, 1800).faults[-1].influence[0].node_name == "z"
+        public.update(*dpc(name=f"n{number:03}"))
+    public.update(*dpc("110001020", name="z"))
+    assert public.request(NOW, 1800).faults[-1].influence[0].node_name == "z"
     for _ in range(40):
-        bad = any(fault.influence[0].node_name == "n007" for fault in ledger.request(NOW, 1800).faults)
-        sent = send(ledger, accepted=not bad, invalid=bad)
+        bad = any(fault.influence[0].node_name == "n007" for fault in public.request(NOW, 1800).faults)
+        sent = send(public, accepted=not bad, invalid=bad)
         accepted += [] if bad else sent
     assert len(accepted) == 600

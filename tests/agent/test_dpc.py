@@ -4,7 +4,7 @@ import pytest
 
 from nodemend.policy import Policy
 from nodemend.v1.cluster_pb2 import AGENT_STATE_CONNECTED, MANDATE_PUBLISH, Node
-from nodemend_adapters.noded.public_faults import Ledger
+from nodemend_adapters.noded.public_faults import PublicFaults
 from nodemend_agent.checks import dpc
 from tests.support.probe import Probe
 from tests.support.reference import vectors
@@ -49,15 +49,15 @@ async def test_a_file_vector(probe, poll, vector):
 
 @pytest.mark.parametrize("vector", vectors("dpc_timelines"), ids=lambda vector: vector["name"])
 async def test_a_timeline_vector(probe, poll, vector):
-    changes, ledger = [], Ledger()
+    changes, public = [], PublicFaults()
     for second in range(0, vector["until_s"] + 1, 5):
         await poll(probe, second, [step for step in vector["steps"] if step["at_s"] <= second][-1]["content"])
         faults, checks = Policy().judge_all(probe.slot.result.findings), [probe.slot.status()]
-        ledger.update(
+        public.update(
             "n1", Node(faults=faults, checks=checks, mandate=MANDATE_PUBLISH, agent_state=AGENT_STATE_CONNECTED)
         )
-        if request := ledger.request(second, refresh=1800):
-            ledger.answered(second, accepted=True)
+        if request := public.request(second, refresh=1800):
+            public.answered(second, accepted=True)
             changes += [(fault.fault_code, fault.assertion, second) for fault in request.faults]
     for (code, assertion, second), expected in zip(changes, vector["expected"], strict=True):
         assert (code, assertion) == (expected["fault_code"], expected["assertion"])

@@ -2,8 +2,8 @@
 
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Callable
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Callable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -17,7 +17,7 @@ from nodemend_adapters.kubernetes.http import Http, KubeError, refusal
 from nodemend_adapters.kubernetes.nodes import FIELD_MANAGER, KubeNode
 from nodemend_adapters.kubernetes.pods import Pod
 
-__all__ = ["Api", "Item", "KubeError", "Source"]
+__all__ = ["Api", "Item", "KubeError", "ListWatch"]
 EVENT_NAMESPACE = "default"  # where kubectl looks for a Node's Events
 EVICT = aiohttp.ClientTimeout(connect=10, sock_read=20)  # the server may retry for 10 s before it answers
 WATCH_SECONDS = 300  # a watch has no read time-out, so one whose connection died unnoticed is replaced this often
@@ -29,7 +29,7 @@ Item = TypeVar("Item", KubeNode, ConfigMap)
 T = TypeVar("T")
 
 
-class Source(Generic[Item]):
+class ListWatch(Generic[Item]):
     """Some objects of one kind, to list and then to watch."""
 
     def __init__(self, http: Http, path: str, convert: Callable[[msgspec.Raw], Item], **which: str) -> None:
@@ -73,13 +73,15 @@ class Api:
     async def close(self) -> None:
         await self._http.close()
 
-    def nodes(self) -> Source[KubeNode]:
-        return Source(self._http, _NODES, objects.node)
+    def nodes(self) -> ListWatch[KubeNode]:
+        return ListWatch(self._http, _NODES, objects.node)
 
-    def configmaps(self, namespace: str, *, labels: dict[str, str] | None = None, name: str = "") -> Source[ConfigMap]:
+    def configmaps(
+        self, namespace: str, *, labels: dict[str, str] | None = None, name: str = ""
+    ) -> ListWatch[ConfigMap]:
         which = {"labelSelector": ",".join(map("=".join, labels.items()))} if labels else {}
         which |= {"fieldSelector": f"metadata.name={name}"} if name else {}
-        return Source(self._http, _configmaps(namespace), objects.configmap, **which)
+        return ListWatch(self._http, _configmaps(namespace), objects.configmap, **which)
 
     async def put_configmap(self, namespace: str, wanted: ConfigMap) -> int:
         """Whatever was there. Gives the new version."""
@@ -133,14 +135,7 @@ class Api:
         body, path = {"metadata": {"uid": node.uid} | metadata, "status": status}, f"{_NODES}/{node.name}/status"
         return await self._call(objects.node, "PATCH", path, _OURS, body, "application/strategic-merge-patch+json")
 
-    async def create_event(self, node: KubeNode, event: Event, when: datetime) -> None:
-        await self._create_event({"kind": "Node", "name": node.name, "uid": node.uid}, event, when)
-
-    async def create_configmap_event(self, namespace: str, about: ConfigMap, event: Event) -> None:
-        regarding = {"kind": "ConfigMap", "namespace": namespace, "name": about.name, "uid": about.uid}
-        await self._create_event(regarding, event, datetime.now(UTC))
-
-    async def _create_event(self, regarding: dict[str, str], event: Event, when: datetime) -> None:
+    async def create_event(self, regarding: Mapping[str, str], event: Event, when: datetime) -> None:
         body = {
             "metadata": {"name": event.name},
             "eventTime": when.isoformat(timespec="microseconds"),  # the server wants all six digits

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nodemend import kinds, limits
 from nodemend.kinds import Area
-from nodemend.policy import broken_checks, serious, title
+from nodemend.policy import broken_checks, serious, title, trouble_code
 from nodemend.text import printable, word
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, Node
@@ -101,7 +101,7 @@ def taken(wanted: Mapping[str, Condition], present: Mapping[str, Condition]) -> 
 
 def reason(fault: pb.Fault) -> str:
     """In CamelCase, such as `Xid79` or `GpuOffBus`. A site's check keeps its own reason."""
-    words = fault.code if fault.kind == "plugin" else f"{fault.kind} {fault.code or fault.symptom}"
+    words = fault.code if fault.kind == "plugin" else trouble_code(fault)
     return "".join(part[0].upper() + part[1:] for part in re.findall(r"[A-Za-z0-9]+", words))[:100] or "Fault"
 
 

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Generic
 
-from nodemend_adapters.kubernetes.api import Item, KubeError, Source
+from nodemend_adapters.kubernetes.api import Item, KubeError, ListWatch
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +19,9 @@ def retry_delay(failures: int, longest: float) -> float:
 class Mirror(Generic[Item]):
     """The watch and the answers to our own calls can overtake each other. Neither may bring back an older state."""
 
-    def __init__(self, what: str, source: Source[Item]) -> None:
+    def __init__(self, what: str, source: ListWatch[Item]) -> None:
         self._what = what
-        self._source: Source[Item] = source
+        self._source: ListWatch[Item] = source
         self._deleted: set[str] = set()  # UIDs whose end the watch has yet to tell
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self.items: dict[str, Item] = {}
@@ -31,7 +31,7 @@ class Mirror(Generic[Item]):
         # Called with the name of one that has changed, or with None when a full read has worked or failed.
         self.listeners: list[Callable[[str | None], None]] = []
         # These hear of a change to one only if it changes what their function makes of it.
-        self.choosy_listeners: list[tuple[Callable[[str | None], None], Callable[[Item], object]]] = []
+        self.filtered_listeners: list[tuple[Callable[[str | None], None], Callable[[Item], object]]] = []
 
     def writing(self, name: str) -> asyncio.Lock:
         """Held during a write until its answer is in the mirror, for those whose own write names a version."""
@@ -106,6 +106,6 @@ class Mirror(Generic[Item]):
     def _tell(self, name: str | None, before: Item | None = None) -> None:
         for listener in self.listeners:
             listener(name)
-        for listener, gist in self.choosy_listeners:
+        for listener, gist in self.filtered_listeners:
             if not (name and before) or gist(before) != gist(self.items[name]):
                 listener(name)

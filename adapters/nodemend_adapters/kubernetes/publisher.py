@@ -2,17 +2,16 @@
 
 import asyncio
 import contextlib
-import logging
 from datetime import UTC, datetime
 
 from nodemend.v1.cluster_pb2 import AGENT_STATE_CONNECTED, Node
 from nodemend_adapters.kubernetes import conditions, events
-from nodemend_adapters.kubernetes.api import Api, KubeError
-from nodemend_adapters.kubernetes.mirror import Mirror, retry_delay
+from nodemend_adapters.kubernetes.api import Api
+from nodemend_adapters.kubernetes.event_writer import EventWriter
+from nodemend_adapters.kubernetes.mirror import Mirror
 from nodemend_adapters.kubernetes.nodes import KubeNode
-from nodemend_adapters.kubernetes.work import Work
+from nodemend_adapters.kubernetes.work_queue import WorkQueue
 
-log = logging.getLogger(__name__)
 EVENT_BACKLOG = 10_000
 EVENT_DELAY = 0.1  # seconds for which an Event leaves the server to conditions and cordons
 ORPHAN_SECONDS = 120.0  # after a start with a new store, how long agents have to claim their Nodes' conditions
@@ -29,9 +28,9 @@ class KubernetesPublisher:
         self._restored: dict[str, bytes] = {}  # the state that an earlier aggregator probably made Events for
         self._withdrawn: set[str] = set()
         self._refresh: set[str] = set()
-        self._work = Work("conditions", self._reconcile, longest_pause=30)
+        self._queue = WorkQueue("conditions", self._reconcile, longest_pause=30)
         self._events: asyncio.Queue[tuple[KubeNode, events.Event, datetime]] = asyncio.Queue(EVENT_BACKLOG)
-        self._event_problem = ""
+        self._event_writer = EventWriter(api, mirror.current)
         self._sweep_orphans = False
 
     def publish(self, node: Node, *, refresh: bool) -> None:
@@ -39,30 +38,30 @@ class KubernetesPublisher:
         self._withdrawn.discard(node.name)
         if refresh:
             self._refresh.add(node.name)
-        self._work.add(node.name)
+        self._queue.add(node.name)
 
     def withdraw(self, name: str) -> None:
         for states in (self._wanted, self._told, self._restored):
             states.pop(name, None)
         self._withdrawn.add(name)
-        self._work.add(name)
+        self._queue.add(name)
 
     def problems(self) -> list[str]:
-        return [*filter(None, [self._event_problem]), *self._work.problems()]
+        return [*filter(None, [self._event_writer.problem]), *self._queue.problems()]
 
     async def run(self) -> None:
         self._restored = dict(self._wanted)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._send_events())
-            tasks.create_task(self._work.run(self._mirror.current))
+            tasks.create_task(self._queue.run(self._mirror.current))
             await asyncio.sleep(ORPHAN_SECONDS)
             self._sweep_orphans = True
             for name in self._mirror.items.keys() - self._wanted.keys():
-                self._work.add(name)
+                self._queue.add(name)
 
     def _node_changed(self, name: str | None) -> None:
         for each in self._mirror.items if name is None else [name]:
-            self._work.add(each)
+            self._queue.add(each)
 
     async def _reconcile(self, name: str) -> str:
         """Returns what keeps this Node from being right, if anything does."""
@@ -106,20 +105,8 @@ class KubernetesPublisher:
             await asyncio.sleep(0 if waiting else EVENT_DELAY)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(EVENT_DELAY):
-                    await self._work.idle.wait()
-            for attempt in range(1, 100):
-                await self._mirror.current.wait()
-                try:
-                    await self._api.create_event(node, event, when)
-                    again, problem = False, ""
-                except KubeError as error:
-                    again, problem = error.is_transient, "" if error.status == 409 else f"cannot write Events: {error}"
-                if problem and not self._event_problem:
-                    log.warning("%s", problem)
-                self._event_problem = problem
-                if not again:
-                    break
-                await asyncio.sleep(retry_delay(attempt, longest=5))
+                    await self._queue.idle.wait()
+            await self._event_writer.write({"kind": "Node", "name": node.name, "uid": node.uid}, event, when)
 
 
 def _packed(node: Node) -> bytes:

@@ -50,7 +50,7 @@ class KubernetesScheduler:
         return node and nodes.standing(node)
 
     async def run(self, changed: Callable[[str | None], None]) -> None:
-        self._mirror.choosy_listeners.append((changed, nodes.standing))
+        self._mirror.filtered_listeners.append((changed, nodes.standing))
         try:
             if self.relay:
                 await self.relay.sources.tried.wait()

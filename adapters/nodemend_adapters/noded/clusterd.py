@@ -11,7 +11,7 @@ from nodemend.text import printable
 from nodemend.transport import CLIENT_OPTIONS
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.clusterd_pb2 import PublicFaultRequest, PublicFaultStatus
-from nodemend_adapters.noded.public_faults import Ledger
+from nodemend_adapters.noded.public_faults import PublicFaults
 
 log = logging.getLogger(__name__)
 METHOD = "/PubFault/SendPublicFault"
@@ -25,10 +25,10 @@ _OPTIONS = [*(o for o in CLIENT_OPTIONS if "keepalive" not in o[0]), ("grpc.max_
 class ClusterD:
     def __init__(self, address: str, config: AggregatorConfig) -> None:
         self.config, self._problem = config, ""
-        self._address, self._ledger = address, Ledger()
+        self._address, self._faults = address, PublicFaults()
 
     def update(self, name: str, node: Node | None) -> None:
-        self._ledger.update(name, node)
+        self._faults.update(name, node)
 
     def problems(self) -> list[str]:
         return [self._problem] if self._problem else []
@@ -38,12 +38,12 @@ class ClusterD:
             send = channel.unary_unary(METHOD, PublicFaultRequest.SerializeToString, PublicFaultStatus.FromString)
             while True:
                 enforcing = self.config.mode == "enforce"
-                if request := self._ledger.request(time.time(), self.config.intervals.refresh) if enforcing else None:
+                if request := self._faults.request(time.time(), self.config.intervals.refresh) if enforcing else None:
                     try:
                         status = await send(request, timeout=PATIENCE_SECONDS)
                     except grpc.aio.AioRpcError as error:
                         status = PublicFaultStatus(code=-1, info=error.details() or error.code().name)
-                    self._ledger.answered(time.time(), accepted=status.code == 0, invalid=status.code == _INVALID)
+                    self._faults.answered(time.time(), accepted=status.code == 0, invalid=status.code == _INVALID)
                     self._note(status)
                 else:
                     self._problem = ""

@@ -12,9 +12,9 @@ from nodemend_adapters.kubernetes.api import Api, KubeError
 from nodemend_adapters.kubernetes.configmaps import ConfigMap
 from nodemend_adapters.kubernetes.mirror import Mirror
 from nodemend_adapters.kubernetes.nodes import SERIAL_NUMBER, KubeNode
-from nodemend_adapters.kubernetes.work import Work
-from nodemend_adapters.noded import nodeinfo, steps
-from nodemend_adapters.noded.steps import PREFIX, Memory, Step, Want
+from nodemend_adapters.kubernetes.work_queue import WorkQueue
+from nodemend_adapters.noded import next_write, nodeinfo
+from nodemend_adapters.noded.next_write import PREFIX, Memory, Step, Want
 
 _VERDICTS = (pb.CHECK_STATE_OK, pb.CHECK_STATE_UNSUPPORTED, pb.CHECK_STATE_DISABLED)
 
@@ -24,8 +24,8 @@ class NodeConfigMaps:
         assert config.noded
         self.config, self._noded = config, config.noded
         self._api, self._nodes = api, nodes
-        self._mirror = Mirror("the node ConfigMaps", api.configmaps(self._noded.namespace, labels=steps.LABEL))
-        self._work = Work("the node ConfigMaps", self._reconcile, longest_pause=5)
+        self._mirror = Mirror("the node ConfigMaps", api.configmaps(self._noded.namespace, labels=next_write.LABEL))
+        self._queue = WorkQueue("the node ConfigMaps", self._reconcile, longest_pause=5)
         self._fleet: dict[str, Node] = {}
         self._heard: set[str] = set()
         self._forgotten: set[str] = set()
@@ -45,25 +45,25 @@ class NodeConfigMaps:
             self._forgotten.discard(name)
             if node.agent_state == AGENT_STATE_CONNECTED:
                 self._heard.add(name)
-        self._work.add(name)
+        self._queue.add(name)
 
     def problems(self) -> list[str]:
-        return [*filter(None, [self._mirror.problem]), *self._work.problems()]
+        return [*filter(None, [self._mirror.problem]), *self._queue.problems()]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._mirror.run())
-            await self._work.run(self._nodes.current, self._mirror.current)
+            await self._queue.run(self._nodes.current, self._mirror.current)
 
     def look_at_all(self) -> None:
         for name in {*self._fleet, *(key.removeprefix(PREFIX) for key in self._mirror.items if key.startswith(PREFIX))}:
-            self._work.add(name)
+            self._queue.add(name)
 
     def _node_changed(self, name: str | None) -> None:
         if name is None:
             self.look_at_all()
         else:
-            self._work.add(name)
+            self._queue.add(name)
 
     def _configmap_changed(self, key: str | None) -> None:
         if key is None:  # what a full read finds may be from a NodeD that is long gone
@@ -74,14 +74,14 @@ class NodeConfigMaps:
             if present := self._mirror.items.get(key):
                 self._seen[key] = present
                 if name in self._fleet and self._fleet[name].mandate > MANDATE_WITHDRAW:  # elsewhere NodeD is welcome
-                    steps.notice_writer(before, present, self._memories[name], time.time())
-            self._work.add(name)
+                    next_write.notice_writer(before, present, self._memories[name], time.time())
+            self._queue.add(name)
 
     async def _reconcile(self, name: str) -> str:
         if self.config.mode != "enforce":
             return ""
         if self._mirror.version < self._awaited.get(name, 0):
-            self._work.add_in(name, steps.LEAST_GAP)
+            self._queue.add_in(name, next_write.LEAST_GAP)
             return ""
         self._awaited.pop(name, None)
         node, kube, present = self._fleet.get(name), self._nodes.items.get(name), self._mirror.items.get(PREFIX + name)
@@ -131,15 +131,15 @@ class NodeConfigMaps:
 
     async def _take(self, name: str, present: ConfigMap | None, want: Want) -> Step:
         memory = self._memories[name]
-        step = steps.next_step(name, present, want, memory, self.config.intervals, time.time())
+        step = next_write.decide(name, present, want, memory, self.config.intervals, time.time())
         if step.put:
             self._awaited[name] = await self._api.put_configmap(self._noded.namespace, step.put)
-            self._work.add(name)
+            self._queue.add(name)
         elif step.delete and present:
             await self._api.delete_configmap(self._noded.namespace, present.name)
             self._mirror.drop(present.name, present.uid)
         elif step.wait < math.inf:
-            self._work.add_in(name, step.wait)
+            self._queue.add_in(name, step.wait)
         if step.put or step.delete:
             memory.wrote_at, memory.wanted = time.time(), want.value or (memory.wanted if step.put else "")
         return step

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 from nodemend import noded_levels, yamlfile
@@ -11,10 +12,11 @@ from nodemend.errors import ConfigError
 from nodemend.policy import Rule
 from nodemend.recovery_config import NodeD
 from nodemend_adapters.kubernetes import events
-from nodemend_adapters.kubernetes.api import Api, KubeError
+from nodemend_adapters.kubernetes.api import Api
 from nodemend_adapters.kubernetes.configmaps import ConfigMap
+from nodemend_adapters.kubernetes.event_writer import EventWriter
 from nodemend_adapters.kubernetes.events import Event
-from nodemend_adapters.kubernetes.mirror import Mirror, retry_delay
+from nodemend_adapters.kubernetes.mirror import Mirror
 
 log = logging.getLogger(__name__)
 NAME, KEY = "mindx-dl-node-fault-config", "NodeDConfiguration.json"
@@ -52,7 +54,7 @@ class _Source:
 
 class LevelSources:
     def __init__(self, api: Api, config: NodeD, state_dir: Path) -> None:
-        self._api, self._config = api, config
+        self._event_writer, self._config = EventWriter(api), config
         self._mirror = Mirror(SOURCE, api.configmaps(config.namespace, name=NAME))
         self._mirror.listeners.append(self._configmap_changed)
         self._configmap = _Source(SOURCE, state_dir / "levels/configmap.json")
@@ -125,13 +127,5 @@ class LevelSources:
     async def _complain(self) -> None:
         while True:
             about, event = await self._complaints.get()
-            for attempt in range(1, 100):
-                try:
-                    await self._api.create_configmap_event(self._config.namespace, about, event)
-                except KubeError as error:
-                    if error.is_transient:
-                        await asyncio.sleep(retry_delay(attempt, longest=5))
-                        continue
-                    if error.status != 409:
-                        log.warning("cannot write Events: %s", error)
-                break
+            regarding = {"kind": "ConfigMap", "namespace": self._config.namespace, "name": about.name, "uid": about.uid}
+            await self._event_writer.write(regarding, event, datetime.now(UTC))

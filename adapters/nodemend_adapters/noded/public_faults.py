@@ -29,7 +29,7 @@ class _Entry:
     tried: bool = False
 
 
-class Ledger:
+class PublicFaults:
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._sent: dict[tuple[str, str], bool] = {}

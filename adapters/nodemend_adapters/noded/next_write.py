@@ -42,9 +42,7 @@ class Step(NamedTuple):
     doubt: bool = False  # it names an alarm that only the iBMC could confirm or deny
 
 
-def next_step(
-    name: str, present: ConfigMap | None, want: Want, memory: Memory, intervals: Intervals, now: float
-) -> Step:
+def decide(name: str, present: ConfigMap | None, want: Want, memory: Memory, intervals: Intervals, now: float) -> Step:
     text = present.data.get("NodeInfo", "") if present else ""
     sound = present is None or nodeinfo.is_accepted(text)
     if present is None and not want.value:

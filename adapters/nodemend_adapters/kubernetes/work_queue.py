@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 WORKERS = 32  # the API server, not this client, limits the rate beyond that
 
 
-class Work:
+class WorkQueue:
     def __init__(self, what: str, reconcile: Callable[[str], Awaitable[str]], longest_pause: float) -> None:
         """`reconcile` gives what keeps a thing from being right, if anything does."""
         self._what, self._reconcile, self._longest_pause = what, reconcile, longest_pause
