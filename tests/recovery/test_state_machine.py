@@ -13,7 +13,7 @@ from nodemend.policy import serious
 from nodemend.recovery_config import OnDrainTimeout, Share
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1 import recovery_pb2
-from nodemend_aggregator.recovery import bookkeeping, gates, outages, proof
+from nodemend_aggregator.recovery import bookkeeping, gates, outages, proof, stays
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.census import Census
 from tests.support.world.adapters import MISHAPS
@@ -267,7 +267,7 @@ REMOVALS = {
         "again and again",
     ),
     "proof before a release": (proof, "_missing", lambda _: "", "unproven"),
-    "calling a person": (gates, "waiting", lambda case, reason, text, *_: gates.Stay(reason, text), "stranded"),
+    "calling a person": (stays, "waiting", lambda case, reason, text, *_: stays.Stay(reason, text), "stranded"),
 }
 
 

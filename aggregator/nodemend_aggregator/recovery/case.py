@@ -23,7 +23,7 @@ from nodemend.v1.fault_pb2 import (
     Level,
 )
 from nodemend_aggregator import records
-from nodemend_aggregator.recovery.values import DAY, Limits, Observation, Remedy, Stay, seconds, timestamp
+from nodemend_aggregator.recovery.values import DAY, Action, Limits, Observation, Remedy, Stay, seconds, timestamp
 
 NOT_READY = "not-ready"
 
@@ -224,6 +224,12 @@ class Case:
         """Less than a healthy day lies between its last recovery and its present trouble."""
         began = min((trouble.since for trouble in self.troubles), default=self.now)
         return self.track.HasField("release_time") and began - seconds(self.track.release_time) < DAY
+
+    def succeeded(self, action: Action) -> bool:
+        return action in self.results and not self.results[action].error
+
+    def failures(self, action: Action) -> int:
+        return self.results[action].failures if action in self.results else 0
 
     def if_ahead(self, time: float) -> float:
         """To wake at. A time that has passed would have it planned without end."""

@@ -5,7 +5,7 @@ import dataclasses
 from nodemend.adapters import Cordon
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import LEVEL_CRITICAL, REMEDY_HOLD, REMEDY_NONE, REMEDY_REPLACE, REMEDY_RESTART
-from nodemend_aggregator.recovery import bookkeeping, gates, membership
+from nodemend_aggregator.recovery import bookkeeping, gates, membership, stays
 from nodemend_aggregator.recovery.case import Case, held_by, signature
 from nodemend_aggregator.recovery.values import DAY, Action, Move, Stay, Step, seconds
 
@@ -71,7 +71,7 @@ def _not_listed(case: Case, wanted_out: bool) -> Stay:
     # A machine that registers anew after each restart would otherwise come back with no attempts, for ever.
     if case.track.restarts and not replaced and case.now < (expiry := seconds(case.track.release_time) + DAY):
         return dataclasses.replace(stay, wake=expiry)
-    return gates.attempt(case, Action.FORGET, stay)
+    return stays.attempt(case, Action.FORGET, stay)
 
 
 def _untroubled(case: Case) -> Stay:
@@ -138,7 +138,7 @@ def cordoning(case: Case) -> Step:
     if not held and (stay := gates.free_to_act(case) or case.unauthorised() or gates.within_budget(case)):
         return stay
     entry = case.recovery.steps[-1]
-    return gates.attempt(case, Action.CORDON, Stay(entry.reason, entry.text, "cordoning it"))
+    return stays.attempt(case, Action.CORDON, Stay(entry.reason, entry.text, "cordoning it"))
 
 
 def _release(case: Case, reason: pb.Reason.ValueType, text: str) -> Move:
@@ -153,7 +153,7 @@ def releasing(case: Case) -> Step:
     if standing is None:
         return Move(pb.PHASE_DONE, pb.REASON_NOT_IN_SCHEDULER, "it has left the scheduler")
     # Even with no mark in sight, since a cordon whose reply was lost may have landed.
-    if gates.succeeded(case, Action.UNCORDON) and not standing.marked:
+    if case.succeeded(Action.UNCORDON) and not standing.marked:
         back = "it is back in service" if standing.cordon == Cordon.NONE else "it keeps someone else's cordon"
         return Move(pb.PHASE_DONE, recovery.outcome, back)
     if standing.cordon == Cordon.OURS:
@@ -168,4 +168,4 @@ def releasing(case: Case) -> Step:
         recovery.outcome = pb.REASON_UNCORDONED
         bookkeeping.waive(case)
     entry = recovery.steps[-1]
-    return gates.attempt(case, Action.UNCORDON, Stay(entry.reason, entry.text, "uncordoning it"))
+    return stays.attempt(case, Action.UNCORDON, Stay(entry.reason, entry.text, "uncordoning it"))

@@ -8,7 +8,7 @@ from nodemend.adapters import Job
 from nodemend.text import span
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_NONE, REMEDY_REPLACE
-from nodemend_aggregator.recovery import bookkeeping, gates
+from nodemend_aggregator.recovery import bookkeeping, gates, stays
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Move, Stay, Step
 
@@ -51,7 +51,7 @@ def draining(case: Case) -> Step:
         return step if isinstance(step, Move) else Move(pb.PHASE_WAITING, reason, text)
     if case.remedy()[0] == REMEDY_REPLACE and case.standing and case.standing.busy:
         text = "it cannot be deleted while it has jobs"
-        return Stay(pb.REASON_UNDELETABLE, text, "replacing it when they end", person=True, wake=gates.poll(case))
+        return Stay(pb.REASON_UNDELETABLE, text, "replacing it when they end", person=True, wake=stays.poll(case))
     bookkeeping.begin_repair(case)
     return Move(pb.PHASE_STOPPING, reason, text)
 
@@ -89,7 +89,7 @@ def _repairable(case: Case) -> Step | None:
             bookkeeping.fail(case, hold.reason, hold.text)
         return Move(pb.PHASE_HELD, hold.reason, hold.text)
     if remedy == REMEDY_NONE:
-        return gates.waiting(case, pb.REASON_NO_REMEDY, f"{case.summary} has no remedy", "it ends", math.inf)
+        return stays.waiting(case, pb.REASON_NO_REMEDY, f"{case.summary} has no remedy", "it ends", math.inf)
     if remedy == REMEDY_REPLACE and case.standing and case.standing.undeletable:
         text = f"it cannot be replaced, because {case.standing.undeletable}"
         return Stay(pb.REASON_UNDELETABLE, text, "replacing it when it can be deleted", person=True)
@@ -107,8 +107,8 @@ def awaited_jobs(case: Case) -> list[Job]:
 
 def _jobs_ended(case: Case) -> Stay | None:
     if jobs := awaited_jobs(case):
-        return gates.waiting(
-            case, pb.REASON_JOBS_RUNNING, f"waiting for {_names(jobs)} to finish", "they end", gates.poll(case)
+        return stays.waiting(
+            case, pb.REASON_JOBS_RUNNING, f"waiting for {_names(jobs)} to finish", "they end", stays.poll(case)
         )
     return None
 
@@ -139,7 +139,7 @@ def _evict(case: Case, jobs: Sequence[Job]) -> Step | None:
         return Move(pb.PHASE_HELD, pb.REASON_DRAIN_TIMED_OUT, text)
     then = "holding it for a person" if config.on_drain_timeout == "hold" else "going on by force"
     reason = pb.REASON_DRAIN_BLOCKED if refusal else pb.REASON_DRAINING
-    stay = Stay(reason, text, f"going on when it is empty, or else {then}", deadline, wake=gates.poll(case))
+    stay = Stay(reason, text, f"going on when it is empty, or else {then}", deadline, wake=stays.poll(case))
     if staying and (last is None or case.now >= last.time + EVICT_SECONDS):
         return dataclasses.replace(stay, action=Action.EVICT, jobs=staying)
     return stay

@@ -1,42 +1,18 @@
 """What has to be true before a step. Each gate gives what to do instead, or None when the way is free."""
 
-import dataclasses
-
 from nodemend.adapters import Cordon, Readiness
 from nodemend.v1 import fault_pb2
 from nodemend.v1 import recovery_pb2 as pb
-from nodemend_aggregator.recovery import bookkeeping, outages
+from nodemend_aggregator.recovery import bookkeeping, outages, stays
 from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import Action, Move, Stay, Step, seconds
 
-TRIES = 3  # failures in a row, after which a person is called
-LONGEST_BACKOFF = 60.0
 SURVEY_SECONDS = 60.0  # how long an agent's word on GPU processes is believed
-
-
-def attempt(case: Case, action: Action, doing: Stay | None = None) -> Stay:
-    """Takes the action now, or after a pause if it has just been taken. A failure stays on show meanwhile."""
-    last, stay = case.results.get(action), doing or Stay(case.node.plan.reason)
-    if last is None:
-        return dataclasses.replace(stay, action=action)
-    if last.error:
-        text = f"cannot {action.value}: {last.error}"
-        stay = Stay(pb.REASON_ACTION_FAILED, text, "trying again", person=last.failures >= TRIES)
-    again = last.time + min(LONGEST_BACKOFF, 2.0 ** min(last.failures, 10))
-    return dataclasses.replace(stay, action=action) if case.now >= again else dataclasses.replace(stay, wake=again)
-
-
-def succeeded(case: Case, action: Action) -> bool:
-    return action in case.results and not case.results[action].error
-
-
-def failures(case: Case, action: Action) -> int:
-    return case.results[action].failures if action in case.results else 0
 
 
 def look(case: Case) -> Stay | None:
     """Lets pass only the decision that comes right after a fresh read of the node and its work."""
-    return None if succeeded(case, Action.LOOK) and not case.seen.unreadable else attempt(case, Action.LOOK)
+    return None if case.succeeded(Action.LOOK) and not case.seen.unreadable else stays.attempt(case, Action.LOOK)
 
 
 def readable(case: Case) -> Stay | None:
@@ -134,27 +110,15 @@ def no_gpu_processes(case: Case) -> Stay | None:
     check = next((check for check in case.node.checks if check.name == "gpu"), None)
     if check is None or check.state in (fault_pb2.CHECK_STATE_UNSUPPORTED, fault_pb2.CHECK_STATE_DISABLED):
         return None
-    if not succeeded(case, Action.SURVEY) or case.now >= case.results[Action.SURVEY].time + SURVEY_SECONDS:
-        return attempt(case, Action.SURVEY)
+    if not case.succeeded(Action.SURVEY) or case.now >= case.results[Action.SURVEY].time + SURVEY_SECONDS:
+        return stays.attempt(case, Action.SURVEY)
     gpus = [reading.gpu for reading in case.node.readings if reading.HasField("gpu")]
     state, again = f"it is {case.standing.readiness.value}", case.results[Action.SURVEY].time + SURVEY_SECONDS
     if any(gpu.processes for gpu in gpus):
-        return waiting(case, pb.REASON_JOBS_RUNNING, f"{state}, but its agent sees GPU processes", "they end", again)
+        return stays.waiting(
+            case, pb.REASON_JOBS_RUNNING, f"{state}, but its agent sees GPU processes", "they end", again
+        )
     if check.state != fault_pb2.CHECK_STATE_OK or not all(gpu.HasField("processes") for gpu in gpus):
         text = f"{state}, and its agent cannot tell whether GPU processes run"
         return Stay(pb.REASON_JOBS_RUNNING, text, "`nodemend recover --now` overrides that", person=True, wake=again)
     return None
-
-
-def poll(case: Case) -> float:
-    """When to look again at what nobody announces. Less often as the wait gets longer."""
-    waited = case.now - seconds(case.recovery.steps[-1].time)
-    return case.now + min(30, max(0.5, waited / 10))
-
-
-def waiting(case: Case, reason: pb.Reason.ValueType, text: str, until: str, wake: float) -> Stay:
-    """A wait whose deadline only calls a person."""
-    deadline = case.overdue
-    if case.now >= deadline:
-        return Stay(reason, f"{text}, past wait_timeout", f"going on when {until}", person=True, wake=wake)
-    return Stay(reason, text, f"going on when {until}, or else calling a person", deadline, wake=wake)

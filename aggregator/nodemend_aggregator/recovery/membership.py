@@ -8,7 +8,7 @@ from nodemend.text import span
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.cluster_pb2 import HEALTH_HEALTHY
 from nodemend.v1.fault_pb2 import CHECK_STATE_PENDING, REMEDY_REPLACE
-from nodemend_aggregator.recovery import bookkeeping, gates
+from nodemend_aggregator.recovery import bookkeeping, gates, stays
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Move, Stay, Step, seconds
 
@@ -32,7 +32,7 @@ def joining(case: Case) -> Stay | None:
     if case.limits.replacing:
         text = "it may be the machine that a replacement is making, and would then get its predecessor's definition"
         return Stay(pb.REASON_JOINING, text, "creating it after that", wake=case.now + 2)
-    return gates.free_to_act(case) or gates.attempt(
+    return gates.free_to_act(case) or stays.attempt(
         case, Action.JOIN, Stay(pb.REASON_JOINING, _UNLISTED, "creating it")
     )
 
@@ -55,7 +55,7 @@ def with_address(case: Case, stay: Stay) -> Stay:
         return stay
     if stay.action or case.seen.unreadable or case.unauthorised() or gates.free_to_act(case):
         return stay
-    attempt = gates.attempt(case, Action.ADDRESS, stay)
+    attempt = stays.attempt(case, Action.ADDRESS, stay)
     return dataclasses.replace(attempt, wake=min(attempt.wake, stay.wake))
 
 
@@ -100,15 +100,15 @@ def leaving(case: Case) -> Step:
         case.recovery.outcome = pb.REASON_FAULT_ENDED
         phase = pb.PHASE_HELD if case.standing.marked else pb.PHASE_RELEASING
         return Move(phase, pb.REASON_GONE, "it is not deleted after all")
-    return gates.attempt(case, Action.REMOVE, Stay(pb.REASON_GONE, case.recovery.steps[-1].text, "deleting it"))
+    return stays.attempt(case, Action.REMOVE, Stay(pb.REASON_GONE, case.recovery.steps[-1].text, "deleting it"))
 
 
 def defining(case: Case) -> Step:
     recovery = case.recovery
     text = f"replaced by {recovery.replacement or 'a new machine'}"
-    if gates.succeeded(case, Action.DEFINE):
+    if case.succeeded(Action.DEFINE):
         return Move(pb.PHASE_DONE, pb.REASON_REPLACED, text)
     if recovery.HasField("release"):
         return Move(pb.PHASE_DONE, pb.REASON_REPLACED, f"{text}, without its definition")
     doing = Stay(pb.REASON_REPLACED, text, "creating its node")
-    return gates.readable(case) or case.paused() or gates.attempt(case, Action.DEFINE, doing)
+    return gates.readable(case) or case.paused() or stays.attempt(case, Action.DEFINE, doing)

@@ -4,7 +4,7 @@ import dataclasses
 
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_HOLD, REMEDY_REPLACE
-from nodemend_aggregator.recovery import bookkeeping, drain, gates
+from nodemend_aggregator.recovery import bookkeeping, drain, gates, stays
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Move, Stay, Step
 
@@ -16,22 +16,22 @@ def stopping(case: Case) -> Step:
     """After a crash or a failed call the stop may or may not have happened. It is sent again, under the same key,
     only if it would be sent for the first time now. Otherwise the machine gets its start."""
     replacing = case.recovery.remedy == REMEDY_REPLACE
-    if gates.succeeded(case, Action.STOP):
+    if case.succeeded(Action.STOP):
         return Move(pb.PHASE_REMOVING if replacing else pb.PHASE_STARTING, pb.REASON_STOPPED, "the machine is stopped")
     if stay := gates.heard_since_start(case):
         return stay
     if case.rebooted or case.scheduler_saw_boot:
         return _NEW_BOOT
-    if gates.failures(case, Action.STOP) >= gates.TRIES:
+    if case.failures(Action.STOP) >= stays.TRIES:
         return _give_up(case, pb.REASON_ACTION_FAILED, f"cannot stop the machine: {case.results[Action.STOP].error}")
     if objection := _objection(case):
         return _give_up(case, pb.REASON_STOP_ABANDONED, f"a stop was begun, and is not repeated: {objection}")
     doing = Stay(pb.REASON_DRAINED, "the machine is being stopped", "replacing it" if replacing else "starting it")
-    stop = gates.attempt(case, Action.STOP, doing)
+    stop = stays.attempt(case, Action.STOP, doing)
     if not stop.action:
         return stop
     if stay := gates.heard_or_silent(case) or gates.no_gpu_processes(case) or gates.look(case):
-        reads = gates.failures(case, Action.LOOK) + gates.failures(case, Action.SURVEY)
+        reads = case.failures(Action.LOOK) + case.failures(Action.SURVEY)
         if stay.reason == pb.REASON_JOBS_RUNNING or reads >= READS:
             return _give_up(case, pb.REASON_STOP_ABANDONED, f"a stop was begun, and is not repeated: {stay.text}")
         return stay
@@ -62,13 +62,13 @@ def _give_up(case: Case, reason: pb.Reason.ValueType, text: str) -> Move:
 
 def starting(case: Case) -> Step:
     """A begun stop gets its start whatever has happened since, even a pause."""
-    if gates.succeeded(case, Action.START):
+    if case.succeeded(Action.START):
         return Move(pb.PHASE_VERIFYING, pb.REASON_STARTED, "the machine is started")
     if stay := gates.heard_since_start(case):
         return stay
     if case.rebooted and case.connected:
         return _NEW_BOOT
-    if gates.failures(case, Action.START) >= gates.TRIES:
+    if case.failures(Action.START) >= stays.TRIES:
         never_stopped = case.recovery.HasField("failure") and case.connected
         if never_stopped or case.requested or gates.overruled(case):
             text = f"cannot start the machine: {case.results[Action.START].error}"
@@ -76,7 +76,7 @@ def starting(case: Case) -> Step:
         if stay := case.hands_off():  # someone may have their hands in it
             return stay
     entry = case.recovery.steps[-1]
-    return gates.attempt(case, Action.START, Stay(entry.reason, entry.text, "starting the machine"))
+    return stays.attempt(case, Action.START, Stay(entry.reason, entry.text, "starting the machine"))
 
 
 def removing(case: Case) -> Step:
@@ -103,7 +103,7 @@ def removing(case: Case) -> Step:
     if not recovery.requested and (stay := gates.outside_outage(case)):
         return _give_up(case, stay.reason, f"the replacement is called off: {stay.text}")
     doing = Stay(pb.REASON_STOPPED, "the machine is stopped", "deleting the node")
-    return _halted(case) or gates.attempt(case, Action.REMOVE, doing)
+    return _halted(case) or stays.attempt(case, Action.REMOVE, doing)
 
 
 def replacing(case: Case) -> Step:
@@ -123,7 +123,7 @@ def replacing(case: Case) -> Step:
         return Move(pb.PHASE_STARTING, pb.REASON_RELEASED, "the replacement is called off")
     else:
         doing = Stay(pb.REASON_REMOVED, "it is deleted from the scheduler", "having a new machine made")
-        return _halted(case) or gates.attempt(case, Action.REPLACE, doing)
+        return _halted(case) or stays.attempt(case, Action.REPLACE, doing)
     reason = pb.REASON_ACTION_FAILED if result else pb.REASON_NOT_IN_SCHEDULER
     bookkeeping.fail(case, reason, text)
     return Move(pb.PHASE_HELD, reason, text)

@@ -7,7 +7,7 @@ from nodemend.kinds import Area, among, area, family
 from nodemend.text import span, word
 from nodemend.v1 import fault_pb2
 from nodemend.v1 import recovery_pb2 as pb
-from nodemend_aggregator.recovery import bookkeeping, gates, membership
+from nodemend_aggregator.recovery import bookkeeping, gates, membership, stays
 from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import DAY, Action, Move, Stay, Step, seconds, timestamp
 
@@ -97,7 +97,7 @@ def _prove(case: Case) -> Step:
     if missing := _missing(case):
         case.results.pop(Action.VALIDATE, None)
         recovery.ClearField("clean_time")
-        return Stay(pb.REASON_UNPROVEN, missing, wake=gates.poll(case))  # for the readings of its GPUs
+        return Stay(pb.REASON_UNPROVEN, missing, wake=stays.poll(case))  # for the readings of its GPUs
     if not recovery.HasField("clean_time") and (stay := _validate(case)):
         return stay
     if case.faults:
@@ -146,8 +146,8 @@ def _validate(case: Case) -> Stay | None:
     if name is None or (family(name) == "gpu" and "gpu" not in recovery.checks and not gpu_fault):
         return None  # one setting has to serve the nodes without GPUs too
     doing = Stay(pb.REASON_UNPROVEN, f"check {name} has to pass")
-    if not gates.succeeded(case, Action.VALIDATE):
-        return gates.attempt(case, Action.VALIDATE, doing)
+    if not case.succeeded(Action.VALIDATE):
+        return stays.attempt(case, Action.VALIDATE, doing)
     ran = [check for check in case.node.checks if among(check.name, [name]) and check.state not in _NO_VERDICT_NEEDED]
     ran = [check for check in ran if check.name == name or check.state != fault_pb2.CHECK_STATE_UNSUPPORTED]
     failed = next((check for check in ran if check.state != fault_pb2.CHECK_STATE_OK), None)
@@ -155,7 +155,7 @@ def _validate(case: Case) -> Stay | None:
         return None
     stay = dataclasses.replace(doing, text=_state(failed)) if failed else doing
     again = case.results[Action.VALIDATE].time + REVALIDATE_SECONDS
-    return gates.attempt(case, Action.VALIDATE, stay) if case.now >= again else dataclasses.replace(stay, wake=again)
+    return stays.attempt(case, Action.VALIDATE, stay) if case.now >= again else dataclasses.replace(stay, wake=again)
 
 
 def _state(check: fault_pb2.CheckStatus) -> str:
