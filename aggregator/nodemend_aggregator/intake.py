@@ -72,12 +72,12 @@ class Intake(AgentServiceServicer):
     def _claim(self, link: Link) -> Iterator[None]:
         """A name has one stream. Two machines taking turns would each end the other's faults with their boot ids."""
         name, fleet = link.hello.node, self._fleet
-        if rival := self.links.get(name):
-            same_agent = link.hello.instance_id and link.hello.instance_id == rival.hello.instance_id
+        if holder := self.links.get(name):
+            same_agent = link.hello.instance_id and link.hello.instance_id == holder.hello.instance_id
             if not (same_agent or fleet.presence[name].silent):
-                self._contest(rival, link)
+                self._contest(holder, link)
                 raise Refusal(grpc.StatusCode.ALREADY_EXISTS, f"another agent is already reporting as {name}")
-            rival.hang_up()
+            holder.hang_up()
         if name not in fleet.presence and len(fleet.presence) >= limits.NODES:
             raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, f"the fleet is at its limit of {limits.NODES} nodes")
         presence = fleet.presence.setdefault(name, Presence())

@@ -2,10 +2,11 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 import grpc
 
+from nodemend.adapters import AdapterError
 from nodemend.text import printable
 from nodemend.v1 import agent_pb2 as pb
 from nodemend_aggregator.refusal import ANYONE, Caller, Refusal
@@ -91,3 +92,9 @@ class Link:
 
     def _no_answer(self, what: str) -> NoAnswer:
         return NoAnswer(grpc.StatusCode.FAILED_PRECONDITION, f"{self.hello.node}: its agent {what}")
+
+
+def connected(links: Mapping[str, Link], name: str) -> Link:
+    if name not in links:
+        raise AdapterError("its agent is not connected")
+    return links[name]

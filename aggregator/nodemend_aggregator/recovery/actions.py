@@ -3,49 +3,24 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from nodemend.adapters import AdapterError, Machines, Scheduler, Standing, Target
 from nodemend.errors import NodemendError
 from nodemend.text import printable, span
-from nodemend.v1.agent_pb2 import Command, RebootCommand, RunChecksCommand
+from nodemend.v1.agent_pb2 import Command, RunChecksCommand
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.fault_pb2 import REMEDY_RESTART
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
-from nodemend_aggregator.link import Link, NoAnswer
-from nodemend_aggregator.recovery.values import Action, Decision, Remedy, Result
+from nodemend_aggregator.link import Link, connected
+from nodemend_aggregator.recovery.values import Action, Decision, Result
 from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
 SCHEDULER_SECONDS = 120.0
 CHECK_SECONDS = 600.0
 _ON_THE_MACHINE = (Action.STOP, Action.START, Action.REPLACE)
-
-
-class AgentMachines:
-    """The machine adapter `agent`: the stop is a reboot, and the start has nothing left to do."""
-
-    patience = 120.0
-
-    def __init__(self, links: Mapping[str, Link]) -> None:
-        self._links = links
-
-    def remedies(self, node: Node) -> Collection[Remedy]:
-        return [REMEDY_RESTART] if node.can_reboot else []
-
-    async def stop(self, target: Target) -> None:
-        try:
-            await _link(self._links, target.node).ask(Command(reboot=RebootCommand(boot_id=target.boot_id)), 90)
-        except NoAnswer:
-            log.info("%s: no answer to the reboot; a new boot id will tell", target.node)
-
-    async def start(self, target: Target) -> None:
-        return
-
-    async def replace(self, target: Target) -> str:
-        raise AdapterError("an agent cannot replace its machine")
 
 
 class Actions:
@@ -90,7 +65,7 @@ class Actions:
         if action in (Action.SURVEY, Action.VALIDATE):
             check = "gpu" if action == Action.SURVEY else self._settings.config.recovery.validate or ""
             command = Command(run_checks=RunChecksCommand(checks=[check], wait=True))
-            await _link(self._links, node.name).ask(command, CHECK_SECONDS)
+            await connected(self._links, node.name).ask(command, CHECK_SECONDS)
             return Result(0)
         if action == Action.FORGET:
             await self._fleet.edit(node.name, self._forget)
@@ -140,9 +115,3 @@ class Actions:
             link.hang_up()
         log.info("%s: it has left the scheduler and its agent is silent, so it is forgotten", record.name)
         return records.forget(record, datetime.now(UTC))
-
-
-def _link(links: Mapping[str, Link], name: str) -> Link:
-    if name not in links:
-        raise AdapterError("its agent is not connected")
-    return links[name]
