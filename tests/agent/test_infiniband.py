@@ -5,7 +5,7 @@ import pytest
 from nodemend.config import Expected
 from nodemend.policy import Policy
 from nodemend_agent.checks.infiniband.check import InfiniBand
-from nodemend_agent.checks.infiniband.fabric import Fabric
+from nodemend_agent.checks.infiniband.history import PortHistory
 from nodemend_agent.checks.infiniband.ports import Port
 from tests.support.probe import Probe
 
@@ -147,8 +147,8 @@ async def test_flapping_outlasts_a_restart_of_the_agent(probe, port, machine):
 
 
 def test_three_downs_over_days_are_no_flapping():
-    fabric = Fabric({})
-    days = [fabric.events({"a": Port("a", True, "", 400, {"link_downed": day})}, day * 86400) for day in range(9)]
+    history = PortHistory({})
+    days = [history.events({"a": Port("a", True, "", 400, {"link_downed": day})}, day * 86400) for day in range(9)]
     assert days == [[]] * 9
 
 

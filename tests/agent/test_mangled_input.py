@@ -18,7 +18,7 @@ from nodemend_agent.checks.bmc import ibmc, sel, sensors
 from nodemend_agent.checks.boot_disk import devices
 from nodemend_agent.checks.gpu import dcgm, nvlink, smi
 from nodemend_agent.checks.infiniband import ports
-from nodemend_agent.checks.infiniband.fabric import Fabric
+from nodemend_agent.checks.infiniband.history import PortHistory
 from nodemend_agent.checks.kernel_log import lines
 from nodemend_agent.checks.kernel_log.rules import Matcher
 from nodemend_agent.checks.site import dialects, npd, patterns
@@ -115,13 +115,13 @@ def test_the_undamaged_text_is_understood(name):
 @given(mangled("4: ACTIVE\n"), mangled("400 Gb/sec (4X NDR)\n"), mangled("731\n"))
 def test_damaged_infiniband_files_invent_no_fault(state, rate, count):
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(CannotRun):
-        machine, fabric = Machine(Path(folder)), Fabric({})
+        machine, history = Machine(Path(folder)), PortHistory({})
         for files in [("4: ACTIVE", "400 Gb/sec (4X NDR)", "731"), (state, rate, count)]:
             for name, text in zip(("state", "rate", "counters/link_downed"), files, strict=True):
                 machine.write(f"sys/class/infiniband/ib0/ports/1/{name}", text)
             present = ports.read(machine.root)
-            fabric.learn(present)
-            assert fabric.states(present, 0) == fabric.events(present, 0) == []
+            history.learn(present)
+            assert history.states(present, 0) == history.events(present, 0) == []
 
 
 @seeded

@@ -10,7 +10,7 @@ from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import boot
 from nodemend_agent.checks.base import NoSource, NotReady, Result
 from nodemend_agent.checks.infiniband import ports
-from nodemend_agent.checks.infiniband.fabric import Best, Fabric
+from nodemend_agent.checks.infiniband.history import Best, PortHistory
 from nodemend_agent.checks.ledger import Recording
 from nodemend_agent.threads import in_thread
 
@@ -21,36 +21,36 @@ class InfiniBand(Recording):
     def __init__(self, config: AgentConfig, policy: Policy) -> None:
         super().__init__(policy)
         self._config = config
-        self._fabric = Fabric({})
+        self._history = PortHistory({})
         self._had_ports = False  # so that accepting the loss of the last card does not make the check fail
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
         # The baseline outlives the boot, or a card that does not come back from a restart would pass for healthy.
-        self._fabric = Fabric(msgspec.json.decode(saved.cursor or "{}", type=dict[str, Best]))
+        self._history = PortHistory(msgspec.json.decode(saved.cursor or "{}", type=dict[str, Best]))
         self._had_ports = True
-        for best in self._fabric.baseline.values():
+        for best in self._history.baseline.values():
             best.awaited = best.awaited or not same_boot
         return Result(super().restore(saved, same_boot=same_boot).findings, cursor=self._cursor())
 
     def clear(self, finding: pb.Finding) -> None:
         super().clear(finding)
         if finding.ending == pb.ENDING_NEXT_PASS:
-            self._fabric.accept(finding.device)
+            self._history.accept(finding.device)
 
     async def run(self) -> Result:
         root, expected = self._config.host_root, self._config.expect.infiniband_ports
         present = await in_thread(lambda: ports.read(root))
-        self._had_ports = self._had_ports or bool(present or self._fabric.baseline or expected)
+        self._had_ports = self._had_ports or bool(present or self._history.baseline or expected)
         if not self._had_ports:
             raise NoSource(f"{root / 'sys/class/infiniband'} has no ports")
         young = boot.is_young(self._config)
         if not young:  # ports come and go during a boot, such as when two are bonded into one
-            for key in [key for key in self._fabric.baseline if key not in present and ports.handed_on(root, key)]:
-                del self._fabric.baseline[key]
-            self._fabric.learn(present)
-            for sighting in self._fabric.events(present, time.monotonic()):
+            for key in [key for key in self._history.baseline if key not in present and ports.handed_on(root, key)]:
+                del self._history.baseline[key]
+            self._history.learn(present)
+            for sighting in self._history.events(present, time.monotonic()):
                 self.record(sighting)
-        suspects = self._fabric.states(present, expected)
+        suspects = self._history.states(present, expected)
         if young and suspects:
             raise NotReady("the node has just booted, and links may still be training")
         unrated = {port.name for port in present.values() if not (port.active and port.rate)}
@@ -62,4 +62,4 @@ class InfiniBand(Recording):
         )
 
     def _cursor(self) -> str:
-        return msgspec.json.encode(self._fabric.baseline).decode()
+        return msgspec.json.encode(self._history.baseline).decode()

@@ -19,7 +19,7 @@ class Best(msgspec.Struct):
     awaited: bool = False  # from an earlier boot, and not yet seen in this one
 
 
-class Fabric:
+class PortHistory:
     def __init__(self, baseline: dict[str, Best]) -> None:
         self.baseline = baseline
         self._counters: dict[str, dict[str, int]] = {}
