@@ -4,7 +4,7 @@ GENERATED ?= core
 DEBIAN_LAB := openipmi monitoring-plugins-basic systemd systemd-journal-remote slurmctld slurmd slurm-client munge iproute2
 SUITE ?= trixie
 
-.PHONY: up test quick bench lint generate docs lab slurm-root
+.PHONY: up test quick bench lint generate docs lab lab-kubernetes lab-slurm slurm-root
 
 up: .venv/.runtime  ## Watch this machine. Pass options as ARGS="--simulate 20".
 	$(BIN)/nodemend up $(ARGS)
@@ -34,8 +34,9 @@ generate: .venv/.dev  ## Python code from proto/.
 	  --python_out="$(GENERATED)" --grpc_python_out="$(GENERATED)" \
 	  --mypy_out=quiet:"$(GENERATED)" --mypy_grpc_out=quiet:"$(GENERATED)"
 
-docs: .venv/.dev  ## The phase diagram, from the planner's table.
+docs: .venv/.dev  ## The phase diagram, the configuration's reference and its schemas, from the code.
 	$(BIN)/python scripts/draw_phases.py
+	$(BIN)/python scripts/write_reference.py
 
 lab: .venv/.dev  ## The real servers: conda-forge's in .lab/, and as root Debian's.
 	$(BIN)/python scripts/install_lab.py "$(CURDIR)/.lab"
@@ -48,6 +49,9 @@ lab: .venv/.dev  ## The real servers: conda-forge's in .lab/, and as root Debian
 	  { [ "$$(id -u)" != 0 ] || apt-get update -qq; } && deb=$$(mktemp -d) && trap 'rm -r "$$deb"' EXIT && cd "$$deb" && \
 	  { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null && \
 	  dpkg-deb -x *.deb . && cp usr/bin/promtool "$(CURDIR)/.lab/bin/"; fi
+
+lab-kubernetes lab-slurm: .venv/.dev  ## A shell in a practice cluster, for docs/guides/. It needs `make lab`.
+	@$(BIN)/python -m lab $(@:lab-%=%)
 
 slurm-root:  ## Another release of Slurm, from the Debian release SUITE. It needs root and debootstrap.
 	mkdir -p .lab

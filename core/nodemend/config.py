@@ -1,5 +1,9 @@
-"""The aggregator's and the agent's configuration files. docs/configuration.md describes each key."""
+"""The aggregator's and the agent's configuration files.
 
+The string under each key describes it. `make docs` writes the reference and the schemas from those.
+"""
+
+import logging
 import re
 from pathlib import Path
 from typing import Self
@@ -10,7 +14,7 @@ import yaml
 from nodemend import limits, noded_levels, yamlfile
 from nodemend.errors import ConfigError, NodemendError
 from nodemend.hostlist import HostList
-from nodemend.policy import Policy, Rule
+from nodemend.policy import Policy, Rule, doubts
 from nodemend.recovery_config import Machines, NodeD, Recovery, Slurm
 from nodemend.selector import Selector
 from nodemend.values import DEFAULT_ADDRESS, Address, Addresses, BmcUrl, CheckName, Choice, DatabaseUrl, Seconds, Value
@@ -35,13 +39,21 @@ class NodeName(str, Value):
 
 class CheckPeriods(msgspec.Struct, frozen=True, rename="kebab"):
     kernel_log: Seconds = Seconds(10)
+    """Of `kernel-log`. A kernel line does not wait for it."""
     host: Seconds = Seconds(30)
+    """Of `host`."""
     bmc: Seconds = Seconds(60)
+    """Of `bmc` and `ibmc`."""
     gpu: Seconds = Seconds(300)
+    """Of `gpu`, `nvlink` and `dcgm`."""
     infiniband: Seconds = Seconds(30)
+    """Of `infiniband`."""
     boot_disk: Seconds = Seconds(10)
+    """Of `boot-disk`."""
     dpc: Seconds = Seconds(5)
+    """Of `dpc`."""
     services: Seconds = Seconds(30)
+    """Of `services`."""
 
     def by_name(self) -> dict[str, Seconds]:
         return {field.encode_name: getattr(self, field.name) for field in msgspec.structs.fields(self)}
@@ -49,9 +61,13 @@ class CheckPeriods(msgspec.Struct, frozen=True, rename="kebab"):
 
 class Intervals(msgspec.Struct, frozen=True):
     heartbeat: Seconds = Seconds(10)
+    """The time between an agent's signs of life. After three missed ones the node is silent."""
     report: Seconds = Seconds(5)
+    """The least gap between two publications of one node. The first change, and any for the worse, goes at once."""
     refresh: Seconds = Seconds(1800)
+    """Unchanged state is reported and published again this often, spread over time."""
     checks: CheckPeriods = CheckPeriods()
+    """The time between runs of a check and its family. A check overdue by three of its periods is stale."""
 
     @property
     def silence(self) -> float:
@@ -60,11 +76,14 @@ class Intervals(msgspec.Struct, frozen=True):
 
 class Checks(msgspec.Struct, frozen=True):
     disabled: tuple[CheckName, ...] = ()
+    """Checks or families that do not run, such as `bmc` or `site/NAME`. Turning one off ends its faults."""
 
 
 class History(msgspec.Struct, frozen=True):
     retention: Seconds = Seconds(400 * 86400)
+    """Counted from the end of a fault or a recovery, or from an order."""
     max_faults: int = 1_000_000
+    """Beyond it, the oldest ended faults go first."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.max_faults <= 10**9:
@@ -73,9 +92,13 @@ class History(msgspec.Struct, frozen=True):
 
 class Kubernetes(msgspec.Struct, frozen=True):
     kubeconfig: Path | None = None
+    """How to reach the API server. Leave it out in a pod, to use its service account."""
     condition_prefix: str = ""
+    """Stands in front of each [condition's](kubernetes.md#conditions) name."""
     taint: bool = False
+    """With each cordon, also set the taint `nodemend/unhealthy:NoSchedule`."""
     ignore_resources: tuple[str, ...] = ()
+    """Shell patterns for extended resources that are no GPUs, so that a recovery does not wait for their pods."""
 
     def __post_init__(self) -> None:
         if self.condition_prefix and not limits.CONDITION_NAME.fullmatch(self.condition_prefix):
@@ -84,7 +107,9 @@ class Kubernetes(msgspec.Struct, frozen=True):
 
 class Enrolment(msgspec.Struct, frozen=True):
     ca_dir: Path
+    """Holds `ca.crt` and `ca.key`. It may be an intermediate of a CA in the aggregator's `ca.crt`."""
     lifetime: Seconds = Seconds(90 * 86400)
+    """Of a node's certificate. At least `10s`."""
 
     def __post_init__(self) -> None:
         if self.lifetime < 10:
@@ -93,29 +118,52 @@ class Enrolment(msgspec.Struct, frozen=True):
 
 class Page(msgspec.Struct, frozen=True):
     listen: Address | None = None
+    """An address for the fleet page alone. Beyond loopback it is HTTPS, for viewer and operator certificates, and needs
+    `tls_dir`."""
     behind_proxy: bool = False
+    """Serve the page in plain HTTP to anyone who reaches it, because a proxy in front authenticates."""
 
 
 class AggregatorConfig(msgspec.Struct, frozen=True):
     listen: Address = Address(DEFAULT_ADDRESS)
+    """Where agents and commands reach the gRPC API. Beyond loopback it needs `tls_dir`, or `--insecure`."""
     state_dir: Path = STATE_DIR
+    """Holds `nodemend.db`, and the receipts of machine commands. Each aggregator needs its own."""
     mode: Mode = Mode("observe")
+    """`observe` says what it would do. `enforce` takes nodes out of service and repairs them."""
     intervals: Intervals = Intervals()
+    """The aggregator owns these [intervals](configuration.md#intervals), and pushes them to the agents."""
     policy: tuple[Rule, ...] = ()
+    """[Rules](configuration.md#policy) that give a finding its level and remedy. The first that matches decides."""
     checks: Checks = Checks()
+    """Which [checks](checks.md) run, on every node."""
     history: History = History()
+    """How much of the past is kept."""
     recovery: Recovery = Recovery()
+    """The limits and timers of [recovery](recovery.md). [The defaults](policy.md) have their reasons."""
     kubernetes: Kubernetes | None = None
+    """Makes [Kubernetes](kubernetes.md) the scheduler. Inside a cluster, write `{}`."""
     noded: NodeD | None = None
+    """Publishes to ClusterD and Volcano [in NodeD's place](noded.md). It needs `kubernetes`."""
     slurm: Slurm | None = None
+    """Makes [Slurm](slurm.md) the scheduler, in place of `kubernetes`. `{}` will do."""
     machines: Machines | None = None
+    """Exactly one [machine adapter](machines.md). With none, a faulty node is cordoned and then held."""
     publishers: dict[str, dict[str, str]] = {}
+    """[Other packages' publishers](guides/extending.md#a-publisher), each with its settings: `{NAME: {KEY: TEXT}}`."""
     http: Address | None = None
+    """Serves [`/metrics` and `/healthz`](monitoring.md#metrics), and the fleet page too if it is a loopback address or
+    `page.behind_proxy` is set."""
     page: Page = Page()
+    """Who can see the [fleet page](page.md)."""
     tls_dir: Path | None = None
+    """Holds `ca.crt`, `tls.crt` and `tls.key`. With it, every connection to the API is [mutual TLS](security.md)."""
     enrolment: Enrolment | None = None
+    """Lets nodes [buy a certificate](security.md#enrolment) with a join token, and renews it. It needs `tls_dir`."""
     database: DatabaseUrl | None = None
+    """A store that [several aggregators share](failover.md), in place of `nodemend.db`."""
     lease: Seconds = Seconds(5)
+    """With `database`, a standby takes over when the leader has not renewed for this long. From `1s` to `5m`."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.lease <= 300:
@@ -136,7 +184,7 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
         return "kubernetes" if self.kubernetes else "slurm" if self.slurm else ""
 
     def reloaded(self, new: "AggregatorConfig") -> tuple[Self, str]:
-        """What is in force after a reload, and a warning if that is not all of it."""
+        """What is in force after a reload, and a warning if that is not all of it, or if a rule is in doubt."""
         if new.scheduler != self.scheduler:  # recovery.nodes would be read for the wrong one
             raise ConfigError("the scheduler changes only at a restart")
         taken = {key: getattr(new, key) for key in RELOADED}
@@ -145,7 +193,8 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
             merged = msgspec.structs.replace(self, **taken)
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        return merged, f"a change to {' and '.join(fixed)} takes effect only at a restart" if fixed else ""
+        late = [f"a change to {' and '.join(fixed)} takes effect only at a restart"] if fixed else []
+        return merged, "; ".join([*late, *doubts(new.policy)])
 
     def scope(self) -> Selector | HostList | None:
         if self.recovery.nodes is None:
@@ -169,7 +218,7 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
             ),
             "noded.clusterd is not set, so DPC faults are not sent": self.noded and enforce and not self.noded.clusterd,
         }
-        return [warning for warning, applies in said.items() if applies]
+        return [*(warning for warning, applies in said.items() if applies), *doubts(self.policy)]
 
 
 class Dialect(Choice):
@@ -178,13 +227,17 @@ class Dialect(Choice):
 
 class SiteCheck(msgspec.Struct, frozen=True):
     name: str
+    """The check is `site/NAME`, and the name is its findings' code. At most 63 letters, digits and `._-`."""
     command: tuple[str, ...]
-    dialect: (
-        Dialect  # exit code 2 is "critical" to Nagios and "unknown" to node-problem-detector, so there is no default
-    )
+    """The program and its arguments. It runs with no shell, as the agent's user."""
+    dialect: Dialect
+    """What its [exit codes](site-checks.md#nagios-plugins-and-nhc) mean. They disagree, so there is no default."""
     condition: str = ""
+    """A Kubernetes condition of its own. Without one, a fault shows in `HostError`."""
     interval: Seconds = Seconds(60)
+    """The time between two runs."""
     timeout: Seconds = Seconds(40)  # longer than nhc's own watchdog, which ends its checks more cleanly
+    """After it the program is killed, and the check is failing."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", self.name):
@@ -197,14 +250,20 @@ class SiteCheck(msgspec.Struct, frozen=True):
 
 class Expected(msgspec.Struct, frozen=True):
     gpus: int = 0
+    """With fewer GPUs, the node has the fault `gpu missing`."""
     infiniband_ports: int = 0
+    """With fewer active ports, the node has the fault `infiniband too-few-ports`."""
 
 
 class SlurmNode(msgspec.Struct, frozen=True):
     features: tuple[str, ...] = ()
+    """They place the node in NodeSets, and so in partitions."""
     gres: str | None = None
+    """Such as `gpu:a100:8`. Left out, it is `gpu:N` for the NVIDIA GPUs on the PCI bus."""
     memory: int = 0
+    """In MiB. With 0 it is counted as `slurmd -C` does."""
     address: str = ""
+    """Where Slurm reaches the node. Left out, it is the address from which the agent reaches the aggregator."""
 
     def __post_init__(self) -> None:
         if len(self.features) > limits.FEATURES:
@@ -218,23 +277,42 @@ class SlurmNode(msgspec.Struct, frozen=True):
 
 class AgentConfig(msgspec.Struct, frozen=True):
     aggregator: Addresses = Addresses(DEFAULT_ADDRESS)
+    """Where to report. Give the address of every standby too."""
     node: NodeName | None = None
+    """The name that the scheduler uses. Left out, it is the host name in lower case."""
     state_dir: Path = STATE_DIR
+    """Holds `nodes/NAME/agent.json`."""
     host_root: Path = Path("/")
+    """Where `/proc`, `/sys` and `/dev` are found, as in a container."""
     kernel_log: Path | None = None
+    """A FIFO or a file with kmsg records or plain lines. Left out, it is `dev/kmsg` under `host_root`."""
     bmc: BmcUrl | None = None
+    """The [BMC](checks.md#bmc). Left out, it is `dev/ipmi0` under `host_root`. Naming one makes its absence a
+    failure."""
     bmc_password_file: Path | None = None
+    """Holds the password for a BMC on the network. Without it, `NODEMEND_BMC_PASSWORD` does."""
     force_ibmc: bool = False
+    """Send Huawei's alarm query whatever the BMC's maker."""
     boot_grace: Seconds = Seconds(300)
+    """How long drivers may take to load after a boot, and links to train."""
     expect: Expected = Expected()
+    """Catches parts that were never there. The agent remembers by itself those that it has seen."""
     npd_config: tuple[Path, ...] = ()
+    """node-problem-detector's [monitor files](site-checks.md#node-problem-detectors-files), to run as checks."""
     site_checks: tuple[SiteCheck, ...] = ()
+    """Your own programs, to run as [checks](site-checks.md)."""
     labels: dict[str, str] = {}
+    """For filters and policy rules. Letter case is kept."""
     slurm: SlurmNode = SlurmNode()
+    """What the node [joins Slurm](slurm.md#joining) with."""
     reboot_command: tuple[str, ...] = ()
+    """Such as `[systemctl, reboot]`. It lets the machine adapter [`agent`](machines.md#agent) restart this node."""
     checks: Checks = Checks()
+    """Which [checks](checks.md) run on this node. The aggregator cannot turn one back on."""
     tls_dir: Path | None = None
+    """Holds `ca.crt`, `tls.crt` and `tls.key`. For renewals, the agent has to be able to write there."""
     join_token_file: Path | None = None
+    """The token with which `nodemend enrol` [buys a certificate](security.md#enrolment)."""
 
     def __post_init__(self) -> None:
         if len(self.labels) > limits.LABELS:
@@ -249,8 +327,11 @@ def load_policy(path: Path | None) -> Policy:
         return Policy()
     tree = yamlfile.parse(path)
     if isinstance(tree, yaml.SequenceNode):
-        return Policy(yamlfile.convert(tree, tuple[Rule, ...], path))
-    config = yamlfile.convert(tree, AggregatorConfig, path)
+        config = AggregatorConfig(policy=yamlfile.convert(tree, tuple[Rule, ...], path))
+    else:
+        config = yamlfile.convert(tree, AggregatorConfig, path)
+    for doubt in doubts(config.policy):
+        logging.getLogger(__name__).warning("%s: %s", path, doubt)
     return Policy(config.policy, noded_levels_of(config))
 
 

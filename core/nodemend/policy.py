@@ -31,12 +31,21 @@ class Rule(msgspec.Struct, frozen=True):
     """Matches a finding of its kind that fits each list that is given. Letter case matters only in labels."""
 
     kind: Kind
+    """The kind of finding, as [the checks](checks.md) name it. A misspelt one is refused."""
     level: LevelName
+    """`notice`: record only. `degraded`: no new work. `critical`: move work off now."""
     remedy: RemedyName | None = None
+    """With `hold`, a person decides. Left out, it comes from the next matching rule that has one, so raising Xid 79
+    keeps `restart`. A notice has none."""
     codes: tuple[str, ...] | None = None
+    """Match any of these. Codes stay text, quoted or not: `01000017` is no number."""
     symptoms: tuple[str, ...] | None = None
+    """Match any of these. One that [the kind does not have](configuration-keys.md#symptoms) gets a warning."""
     devices: tuple[str, ...] | None = None
+    """Match any of these shell patterns. For a GPU, its PCI address or UUID will do."""
     nodes: Selector | None = None
+    """Match only on these nodes, such as `pool=a100,!spot`. It sees the scheduler's labels, and the agent's where the
+    scheduler has none of that name."""
 
     def __post_init__(self) -> None:
         if self.level == "notice" and self.remedy not in (None, "none"):
@@ -56,6 +65,20 @@ class Rule(msgspec.Struct, frozen=True):
             and (self.devices is None or any(fnmatchcase(n, _plain(d)) for n in _names(finding) for d in self.devices))
             and (self.nodes is None or self.nodes.matches(labels))
         )
+
+
+def doubts(rules: Sequence[Rule]) -> list[str]:
+    """A warning for each symptom that no check reports. It is no refusal, because a newer agent may."""
+    if not any(rule.symptoms for rule in rules):
+        return []
+    from nodemend import symptoms  # an agent never needs it
+
+    return [
+        f"policy[{index}].symptoms: {doubt}"
+        for index, rule in enumerate(rules)
+        for symptom in rule.symptoms or ()
+        if (doubt := symptoms.doubt(rule.kind, _plain(symptom)))
+    ]
 
 
 def _names(finding: pb.Finding | pb.Fault) -> set[str]:

@@ -1,5 +1,3 @@
-import re
-
 import pytest
 
 from nodemend import yamlfile
@@ -10,7 +8,6 @@ from nodemend.recovery_config import Share
 from nodemend.selector import Selector
 from nodemend.v1.fault_pb2 import LEVEL_CRITICAL, Finding
 from nodemend.values import Address, Seconds
-from tests.support.processes import REPOSITORY
 
 CLEAN = (
     "mode: enforce\nintervals:\n  heartbeat: 2s\npolicy:\n  - {kind: xid, codes: [13], level: critical, remedy: hold}\n"
@@ -190,20 +187,6 @@ def test_only_a_configured_adapter_is_loaded(load):
         configured_machines(load("machines: {other: {redfish: {}}}"))
     with pytest.raises(ConfigError, match=r"publishers\.pager: no installed package"):
         configured_publishers(load("publishers: {pager: {}}"))
-
-
-def test_the_manuals_examples_are_accepted(load):
-    aggregator, agent = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/configuration.md").read_text(), re.DOTALL)
-    documented, default = load(aggregator), AggregatorConfig()
-    assert (documented.intervals, documented.history) == (default.intervals, default.history)
-    assert load(agent, AgentConfig).labels
-
-
-@pytest.mark.parametrize("page", ["machines", "recovery", "slurm"])
-def test_the_recipes_are_accepted(load, page):
-    recipes = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(), re.DOTALL)
-    assert recipes
-    assert all(load(recipe).machines for recipe in recipes)
 
 
 @pytest.mark.parametrize("written", ["a:1,b:2", "' a:1 , b:2 '", "[a:1, b:2]", "[a:1, 'b:2,a:1']"])

@@ -1,4 +1,4 @@
-"""`config check`."""
+"""`config check` and `config schema`."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import click
 from nodemend import yamlfile
 from nodemend.config import AgentConfig, AggregatorConfig, noded_levels_of
 from nodemend.errors import ConfigError
-from nodemend.policy import Policy
+from nodemend.policy import Policy, doubts
 from nodemend.text import printable
 from nodemend_cli import options
 from nodemend_cli.help import examples
@@ -44,13 +44,27 @@ def check(file: Path, agent: bool, address: str | None, output: str) -> None:
         all_checks(yamlfile.load(file, AgentConfig), Policy(), follow=False)  # reads the monitor files that it names
     else:
         content = yamlfile.read_bounded(file)
-        _check_aggregators(file, content)
+        _check_aggregators(file, content, previewed=bool(address))
         if address:
             return _preview(file, content, address, output)
     return click.echo(f"{file}: ok")
 
 
-def _check_aggregators(file: Path, content: bytes) -> None:
+@config.command(
+    epilog=examples(
+        "nodemend config schema >aggregator.schema.json # For the aggregator's file",
+        "nodemend config schema --agent >agent.schema.json # For an agent's",
+    )
+)
+@click.option("--agent", is_flag=True, help="Of an agent's file, not the aggregator's.")
+def schema(agent: bool) -> None:
+    """Print the JSON Schema of a configuration file, with which an editor completes and checks it."""
+    from nodemend.schema.document import schema_text
+
+    click.echo(schema_text(AgentConfig if agent else AggregatorConfig), nl=False)
+
+
+def _check_aggregators(file: Path, content: bytes, *, previewed: bool) -> None:
     from nodemend.adapters import configured_machines, configured_publishers
 
     tree = yamlfile.parse(file, content)
@@ -65,8 +79,10 @@ def _check_aggregators(file: Path, content: bytes) -> None:
     configured_publishers(settings)
     configured_machines(settings)
     noded_levels_of(settings)
+    left_to_the_aggregator = doubts(settings.policy) if previewed else []
     for warning in settings.warnings():
-        click.echo(f"warning: {warning}", err=True)
+        if warning not in left_to_the_aggregator:
+            click.echo(f"warning: {warning}", err=True)
 
 
 def _preview(file: Path, content: bytes, address: str, output: str) -> None:

@@ -1,0 +1,70 @@
+"""Finds the manual's examples, and runs them."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from nodemend.config import AgentConfig, AggregatorConfig
+from tests.support.manual import PAGES, blocks
+from tests.support.processes import REPOSITORY
+
+_OF_OTHER_PROGRAMS = {"apiVersion", "scrape_configs"}
+_HERE_DOCUMENT = re.compile(r"cat >\s*(\S+) <<'?EOF'?\n(.*?\n)EOF\n", re.DOTALL)
+_AGENT_ONLY = set(AgentConfig.__struct_fields__) - set(AggregatorConfig.__struct_fields__)
+
+
+def configurations():
+    """Where it is, whose file it is, and its text: of each one in the manual and in deploy/."""
+    for page in (path.relative_to(REPOSITORY) for path in PAGES):
+        for block in blocks(page) if "```" in (REPOSITORY / page).read_text() else ():
+            written = [text for name, text in _HERE_DOCUMENT.findall(block.text) if name.endswith(".yaml")]
+            for text in [block.text] if block.language == "yaml" else written:
+                tree = yaml.safe_load(text)
+                if not _OF_OTHER_PROGRAMS & tree.keys():
+                    agents = _AGENT_ONLY & tree.keys() or "features" in tree.get("slurm", ())
+                    yield f"{page}: {block.heading}", AgentConfig if agents else AggregatorConfig, text
+    for end, shape in {"agent": AgentConfig, "aggregator": AggregatorConfig}.items():
+        manifests = yaml.safe_load_all((REPOSITORY / f"deploy/kubernetes/{end}.yaml").read_text())
+        [text] = [each["data"][f"{end}.yaml"] for each in manifests if each["kind"] == "ConfigMap"]
+        yield f"deploy/kubernetes/{end}.yaml", shape, text
+
+
+class Guide:
+    """Hands out a page's blocks, and knows which nobody has asked for."""
+
+    def __init__(self, page):
+        self.left = blocks(page)
+
+    def take(self, heading):
+        """Those under this heading, in order."""
+        taken = [block for block in self.left if block.heading == heading]
+        assert taken, f"no block is left under {heading}"
+        self.left = [block for block in self.left if block.heading != heading]
+        return taken
+
+
+def environment(*folders, **variables):
+    """With this `nodemend` and this Python on the path, behind the folders."""
+    path = os.pathsep.join(map(str, [*folders, Path(sys.executable).parent, os.environ["PATH"]]))
+    return os.environ | {"PATH": path} | {name: str(value) for name, value in variables.items()}
+
+
+def shell(script, folder, variables, *, status=0):
+    """What it printed on both streams. It stops at the first command that fails."""
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        cwd=folder,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == status, f"{script}\n{done.stdout}"
+    return done.stdout
