@@ -5,6 +5,9 @@ import bisect
 import collections
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
+from typing import Any
+
+import grpc
 
 from nodemend import yamlfile
 from nodemend.config import AggregatorConfig
@@ -13,20 +16,20 @@ from nodemend.text import printable
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.cluster_pb2_grpc import ClusterServiceServicer
 from nodemend.v1.trial_pb2 import PreviewConfigRequest, PreviewConfigResponse
-from nodemend_aggregator import paging, views
+from nodemend_aggregator import paging
 from nodemend_aggregator.access.api import AccessApi
 from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Registry
+from nodemend_aggregator.filters import MAX_PATTERNS, Filter
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.operator_api import OperatorApi
 from nodemend_aggregator.paging import Item
 from nodemend_aggregator.recovery.controller import Controller
-from nodemend_aggregator.refusal import Context, invalid, rpc
+from nodemend_aggregator.refusal import Context, Refusal, invalid, rpc
 from nodemend_aggregator.slurm_api import SlurmApi
 from nodemend_aggregator.store.store import Store
 
-MAX_PATTERNS = 1000
 SLICE = 200  # nodes that a listing looks at before it lets others go on
 
 
@@ -51,7 +54,7 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
 
     @rpc
     async def GetCluster(self, request: pb.GetClusterRequest) -> pb.GetClusterResponse:
-        count = collections.Counter([node.health async for node in self._matching(pb.NodeFilter())])
+        count = collections.Counter([node.health async for node in self._matching(self._filter(pb.NodeFilter()))])
         cluster = self._state()
         cluster.nodes, cluster.unknown = count.total(), count[pb.HEALTH_UNKNOWN]
         cluster.healthy, cluster.degraded = count[pb.HEALTH_HEALTHY], count[pb.HEALTH_DEGRADED]
@@ -60,9 +63,8 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
 
     @rpc
     async def ListNodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
-        _admit(request.filter)
         size, nodes = paging.size(request.page_size), []
-        async for node in self._matching(request.filter, after=paging.after(request.page_token)):
+        async for node in self._matching(self._filter(request.filter), after=paging.after(request.page_token)):
             nodes.append((node.name, node))
             if len(nodes) > size:
                 break
@@ -70,22 +72,35 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
         return pb.ListNodesResponse(nodes=page, next_page_token=token)
 
     @rpc
+    async def ListNodeNames(self, request: pb.ListNodeNamesRequest) -> pb.ListNodeNamesResponse:
+        where, doubt = self._filter(request.filter), self._controller.label_doubt()
+        names = [name async for name in self._admitted(where) if not where.asks_state or self._view(name, where)]
+        doubt = doubt or self._controller.label_doubt()  # others have had their turns meanwhile
+        return pb.ListNodeNamesResponse(names=names, doubt=doubt if where.asks_labels else "")
+
+    @rpc
     async def GetNode(self, request: pb.GetNodeRequest) -> pb.GetNodeResponse:
         return pb.GetNodeResponse(node=self._fleet.view(self._known([request.name])[0]))
 
     async def WatchNodes(self, request: pb.WatchNodesRequest, context: Context) -> AsyncIterator[pb.WatchNodesResponse]:
-        _admit(request.filter)
+        where = self._filter(request.filter)
         # Names queue, not states, so a slow reader costs bounded memory and always gets the present.
-        pending: collections.OrderedDict[str, None] = collections.OrderedDict()
+        pending: collections.OrderedDict[str, bool] = collections.OrderedDict()  # false if only labels may differ
         news = asyncio.Event()
         shown: set[str] = set()
 
         def changed(name: str) -> None:
-            pending[name] = None
+            pending[name] = True
             news.set()
 
-        with self._fleet.listening(changed):
-            async for first in self._matching(request.filter):
+        def relabelled(name: str | None) -> None:
+            if where.asks_labels:
+                for each in self._fleet.records if name is None else [name]:
+                    pending.setdefault(each, False)
+                news.set()
+
+        with self._fleet.listening(changed), self._controller.listening_to_labels(relabelled):
+            async for first in self._matching(where):
                 shown.add(first.name)
                 yield pb.WatchNodesResponse(node=first)
             yield pb.WatchNodesResponse(synced=True)
@@ -93,14 +108,16 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
                 await news.wait()
                 news.clear()
                 while pending:
-                    name, _ = pending.popitem(last=False)
-                    node = self._fleet.view(name)
-                    if node and views.matches(node, request.filter):
+                    name, differs = pending.popitem(last=False)
+                    node = self._view(name, where) if name in self._fleet.records and where.admits(name) else None
+                    if node and (differs or name not in shown):
                         shown.add(name)
                         yield pb.WatchNodesResponse(node=node)
-                    elif name in shown:
+                    elif node is None and name in shown:
                         shown.remove(name)
                         yield pb.WatchNodesResponse(removed=name)
+                    elif pending and len(pending) % SLICE == 0:
+                        await self._give_way()
 
     @rpc
     async def ListHistory(self, request: pb.ListHistoryRequest) -> pb.ListHistoryResponse:
@@ -131,20 +148,52 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
             except ConfigError as error:
                 raise invalid(str(error)) from None
 
-    async def _matching(self, where: pb.NodeFilter, after: str = "") -> AsyncIterator[pb.Node]:
-        names = sorted(self._fleet.records)
-        step = max(1, SLICE // (1 + len(where.names) // 20))
-        for index, name in enumerate(names[bisect.bisect(names, after) :], 1):
-            if (node := self._fleet.view(name)) and views.matches(node, where):
+    @rpc
+    async def RehearseOrder(self, request: pb.RehearseOrderRequest) -> pb.RehearseOrderResponse:
+        orders: dict[str, Callable[[Any, bool], Awaitable[Any]]] = {
+            "clear_faults": self._clear,
+            "forget_nodes": self._forget,
+            "hold_nodes": self._hold,
+            "maintain_nodes": self._maintain,
+            "release_nodes": self._release,
+            "recover_nodes": self._recover,
+            "pause_recovery": self._pause,
+            "resume_recovery": self._resume,
+            "create_slurm_nodes": self._create_in_slurm,
+            "delete_slurm_nodes": self._delete_from_slurm,
+            "revoke_certificates": self._revoke,
+        }
+        if (field := request.WhichOneof("order")) is None:
+            raise invalid("give an order that this aggregator knows")
+        answer: dict[str, Any] = {field: await orders[field](getattr(request, field), True)}
+        if self._fleet.store_problem:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, self._fleet.store_problem)
+        return pb.RehearseOrderResponse(**answer)
+
+    def _filter(self, where: pb.NodeFilter) -> Filter:
+        return Filter(where, self._controller.all_labels)
+
+    def _view(self, name: str, where: Filter) -> pb.Node | None:
+        node = self._fleet.view(name)
+        return node if node and where.admits_state(node) else None
+
+    async def _matching(self, where: Filter, after: str = "") -> AsyncIterator[pb.Node]:
+        async for name in self._admitted(where, after):
+            if node := self._view(name, where):
                 yield node
+
+    async def _admitted(self, where: Filter, after: str = "") -> AsyncIterator[str]:
+        names = sorted(self._fleet.records)
+        step = max(1, SLICE // (1 + where.cost // 20))
+        for index, name in enumerate(names[bisect.bisect(names, after) :], 1):
+            if name in self._fleet.records and where.admits(name):
+                yield name
             if index % step == 0:
-                async with self._turn:  # however many listings there are, a fault waits for one slice of one
-                    await asyncio.sleep(0)
+                await self._give_way()
 
-
-def _admit(where: pb.NodeFilter) -> None:
-    if max(len(where.names), len(where.kinds), len(where.labels), len(where.health)) > MAX_PATTERNS:
-        raise invalid(f"a filter's lists hold at most {MAX_PATTERNS} items each")
+    async def _give_way(self) -> None:
+        async with self._turn:  # however many listings there are, a fault waits for one slice of one
+            await asyncio.sleep(0)
 
 
 async def _stored_page(

@@ -135,6 +135,8 @@ class Fleet:
             if outcome.record != before or outcome.intent:
                 if outcome.record is not None:
                     outcome.record.last_heard_time.FromNanoseconds(int(request.presence.last_heard * 1e9))
+                    if before is None or views.health(before) != views.health(outcome.record):
+                        outcome.record.health_time.GetCurrentTime()
                 drafts[request.name] = outcome.record
                 changes.append(
                     Change(request.name, before, outcome.record, outcome.ended, outcome.finished, outcome.order)
@@ -151,9 +153,7 @@ class Fleet:
         changed = {change.name: None for change in changes}
         for request, _ in outcomes:
             if request.arrive:
-                self.presence.setdefault(
-                    request.name, request.presence
-                )  # dropped if the stream broke meanwhile
+                self.presence.setdefault(request.name, request.presence)  # dropped if the stream broke meanwhile
                 if request.arrive():
                     changed[request.name] = None
         for name in changed:

@@ -1,14 +1,16 @@
 """The calls of ClusterService that change something. Each order is stored with its effect, and with who and why."""
 
 import asyncio
+import collections
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 import grpc
 
+from nodemend import hostlist
 from nodemend.text import printable, span
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1 import recovery_pb2
@@ -21,15 +23,23 @@ from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.records import Outcome
 from nodemend_aggregator.recovery import orders
 from nodemend_aggregator.recovery.controller import Controller
-from nodemend_aggregator.refusal import Refusal, caller, invalid, rpc
+from nodemend_aggregator.refusal import Api, Context, Refusal, Request, Response, caller, invalid, rpc
 from nodemend_aggregator.store.store import Store
 
 MAX_MAINTENANCE_SECONDS = 366 * 86400
+CAUSES = 5  # that one refusal names; gRPC drops a status of more than a few kilobytes
 
 
 class _Signed(Protocol):
     by: str
     reason: str
+
+
+def for_real(
+    order: Callable[[Api, Request, bool], Awaitable[Response]],
+) -> Callable[[Api, Request, Context], Coroutine[Any, Any, Response]]:
+    """The call that carries an order out. RehearseOrder runs the same method, so both refuse the same."""
+    return rpc(lambda api, request: order(api, request, False))
 
 
 class OperatorApi:
@@ -40,18 +50,17 @@ class OperatorApi:
         self._controller = controller
         self._pausing = asyncio.Lock()
 
-    @rpc
-    async def ClearFaults(self, request: pb.ClearFaultsRequest) -> pb.ClearFaultsResponse:
+    async def _clear(self, request: pb.ClearFaultsRequest, dry_run: bool) -> pb.ClearFaultsResponse:
         names, ids = self._known(request.nodes), set(request.ids)
         if missing := ids - {fault.id for name in names for fault in self._fleet.records[name].faults}:
             raise Refusal(grpc.StatusCode.NOT_FOUND, f"no such fault there: {printable(min(missing))}")
         order = signed_order(recovery_pb2.VERB_CLEAR, request)
         order.detail = "with a pardon" if request.pardon else ""
         outcomes = await self._carry_out(
-            order, names, lambda record, order: orders.clear(record, ids, order, pardon=request.pardon)
+            order, names, lambda record, order: orders.clear(record, ids, order, pardon=request.pardon), dry_run
         )
         for outcome in outcomes:
-            if outcome.record and outcome.ended:
+            if outcome.record and outcome.ended and not dry_run:
                 self._intake.push_clearances(outcome.record)
         return pb.ClearFaultsResponse(cleared=sum(len(outcome.ended) for outcome in outcomes))
 
@@ -63,8 +72,7 @@ class OperatorApi:
         await asyncio.gather(*(links[name].ask(command) for name in names))
         return pb.RunChecksResponse()
 
-    @rpc
-    async def ForgetNodes(self, request: pb.ForgetNodesRequest) -> pb.ForgetNodesResponse:
+    async def _forget(self, request: pb.ForgetNodesRequest, dry_run: bool) -> pb.ForgetNodesResponse:
         def why_not(name: str) -> str:
             presence = self._fleet.presence[name]
             if presence.connected and not presence.silent:
@@ -77,21 +85,19 @@ class OperatorApi:
 
         names = self._known(request.nodes)
         _require(names, why_not)
-        for name in self._intake.links.keys() & names:
+        for name in () if dry_run else self._intake.links.keys() & names:
             self._intake.links[name].hang_up()
-        await self._carry_out(signed_order(recovery_pb2.VERB_FORGET, request), names, forget)
+        await self._carry_out(signed_order(recovery_pb2.VERB_FORGET, request), names, forget, dry_run)
         return pb.ForgetNodesResponse()
 
-    @rpc
-    async def HoldNodes(self, request: pb.HoldNodesRequest) -> pb.HoldNodesResponse:
+    async def _hold(self, request: pb.HoldNodesRequest, dry_run: bool) -> pb.HoldNodesResponse:
         order = signed_order(recovery_pb2.VERB_HOLD, request)
         if not order.reason:
             raise invalid("a hold needs a reason")
-        await self._carry_out(order, self._known(request.nodes), orders.hold)
+        await self._carry_out(order, self._known(request.nodes), orders.hold, dry_run)
         return pb.HoldNodesResponse()
 
-    @rpc
-    async def MaintainNodes(self, request: pb.MaintainNodesRequest) -> pb.MaintainNodesResponse:
+    async def _maintain(self, request: pb.MaintainNodesRequest, dry_run: bool) -> pb.MaintainNodesResponse:
         if not 0 < request.duration.ToNanoseconds() <= MAX_MAINTENANCE_SECONDS * 10**9:
             raise invalid("a maintenance needs a duration, of at most a year")
         until, order = (
@@ -99,18 +105,18 @@ class OperatorApi:
             signed_order(recovery_pb2.VERB_MAINTAIN, request),
         )
         order.detail = f"for {span(request.duration.ToTimedelta().total_seconds())}"
-        await self._carry_out(order, self._known(request.nodes), lambda record, _: orders.maintain(record, until))
+        await self._carry_out(
+            order, self._known(request.nodes), lambda record, _: orders.maintain(record, until), dry_run
+        )
         return pb.MaintainNodesResponse()
 
-    @rpc
-    async def ReleaseNodes(self, request: pb.ReleaseNodesRequest) -> pb.ReleaseNodesResponse:
+    async def _release(self, request: pb.ReleaseNodesRequest, dry_run: bool) -> pb.ReleaseNodesResponse:
         await self._carry_out(
-            signed_order(recovery_pb2.VERB_RELEASE, request), self._known(request.nodes), orders.release
+            signed_order(recovery_pb2.VERB_RELEASE, request), self._known(request.nodes), orders.release, dry_run
         )
         return pb.ReleaseNodesResponse()
 
-    @rpc
-    async def RecoverNodes(self, request: pb.RecoverNodesRequest) -> pb.RecoverNodesResponse:
+    async def _recover(self, request: pb.RecoverNodesRequest, dry_run: bool) -> pb.RecoverNodesResponse:
         names, remedy = self._known(request.nodes), request.remedy or REMEDY_RESTART
         if remedy not in (REMEDY_RESTART, REMEDY_REPLACE):
             raise invalid("the remedy must be a restart or a replacement")
@@ -121,18 +127,28 @@ class OperatorApi:
             order,
             names,
             lambda record, order: orders.recover(record, remedy, request.urgent, order),
+            dry_run,
         )
         return pb.RecoverNodesResponse()
 
-    @rpc
-    async def PauseRecovery(self, request: pb.PauseRecoveryRequest) -> pb.PauseRecoveryResponse:
-        await asyncio.shield(self._set_pause(signed_order(recovery_pb2.VERB_PAUSE, request)))
+    async def _pause(self, request: pb.PauseRecoveryRequest, dry_run: bool) -> pb.PauseRecoveryResponse:
+        if not dry_run:
+            await asyncio.shield(self._set_pause(signed_order(recovery_pb2.VERB_PAUSE, request)))
         return pb.PauseRecoveryResponse()
 
-    @rpc
-    async def ResumeRecovery(self, request: pb.ResumeRecoveryRequest) -> pb.ResumeRecoveryResponse:
-        await asyncio.shield(self._set_pause(signed_order(recovery_pb2.VERB_RESUME, request)))
+    async def _resume(self, request: pb.ResumeRecoveryRequest, dry_run: bool) -> pb.ResumeRecoveryResponse:
+        if not dry_run:
+            await asyncio.shield(self._set_pause(signed_order(recovery_pb2.VERB_RESUME, request)))
         return pb.ResumeRecoveryResponse()
+
+    ClearFaults = for_real(_clear)
+    ForgetNodes = for_real(_forget)
+    HoldNodes = for_real(_hold)
+    MaintainNodes = for_real(_maintain)
+    ReleaseNodes = for_real(_release)
+    RecoverNodes = for_real(_recover)
+    PauseRecovery = for_real(_pause)
+    ResumeRecovery = for_real(_resume)
 
     async def _set_pause(self, order: Order) -> None:
         """A pause holds from before it is stored, even if that fails, and a resume only from after."""
@@ -153,7 +169,7 @@ class OperatorApi:
         return list(dict.fromkeys(names))
 
     async def _carry_out(
-        self, order: Order, names: Iterable[str], effect: Callable[[pb.Node, Order], Outcome]
+        self, order: Order, names: Iterable[str], effect: Callable[[pb.Node, Order], Outcome], dry_run: bool
     ) -> list[Outcome]:
         def edit(record: pb.Node) -> Outcome:
             own = Order(node=record.name)
@@ -163,6 +179,13 @@ class OperatorApi:
                 outcome.record.last_order.CopyFrom(own)
             return dataclasses.replace(outcome, order=own)
 
+        if dry_run:
+            outcomes = []
+            for name in names:
+                if record := self._fleet.records.get(name):
+                    outcomes.append(edit(record))
+                await asyncio.sleep(0)  # a fault does not wait for a long list
+            return outcomes
         return await asyncio.gather(*(self._fleet.edit(name, edit) for name in names))
 
 
@@ -176,6 +199,11 @@ def signed_order(verb: recovery_pb2.Verb.ValueType, request: _Signed) -> Order:
 
 
 def _require(names: Iterable[str], why_not: Callable[[str], str]) -> None:
+    alike = collections.defaultdict(list)
     for name in names:
         if problem := why_not(name):
-            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, f"{name}: {problem}")
+            alike[problem].append(name)
+    said = [f"{hostlist.brief(own)}: {printable(problem)}" for problem, own in list(alike.items())[:CAUSES]]
+    if said:
+        more = ["and others, for other causes"] * (len(alike) > CAUSES)
+        raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, "; ".join([*said, *more]))

@@ -12,7 +12,7 @@ from nodemend.text import printable
 from nodemend.v1 import recovery_pb2
 from nodemend.v1 import slurm_pb2 as pb
 from nodemend_aggregator.fleet import Fleet
-from nodemend_aggregator.operator_api import signed_order
+from nodemend_aggregator.operator_api import for_real, signed_order
 from nodemend_aggregator.refusal import Refusal, invalid, rpc
 from nodemend_aggregator.store.store import Store
 
@@ -22,18 +22,26 @@ class SlurmApi:
     _store: Store
     _membership: Membership | None
 
-    @rpc
-    async def CreateSlurmNodes(self, request: pb.CreateSlurmNodesRequest) -> pb.CreateSlurmNodesResponse:
+    async def _create_in_slurm(self, request: pb.CreateSlurmNodesRequest, dry_run: bool) -> pb.CreateSlurmNodesResponse:
         order, slurm = signed_order(recovery_pb2.VERB_CREATE, request), self._slurm()
         order.detail = printable(" ".join(sorted(f"{key}={value}" for key, value in request.settings.items())), 200)
-        done, failures = await self._change(order, request.nodes, lambda nodes: slurm.create(nodes, request.settings))
+        create = slurm.rehearse_create if dry_run else slurm.create
+        done, failures = await self._change(
+            order, request.nodes, lambda nodes: create(nodes, request.settings), dry_run
+        )
         return pb.CreateSlurmNodesResponse(created=done, failures=failures)
 
-    @rpc
-    async def DeleteSlurmNodes(self, request: pb.DeleteSlurmNodesRequest) -> pb.DeleteSlurmNodesResponse:
-        order = signed_order(recovery_pb2.VERB_DELETE, request)
-        done, failures = await self._change(order, request.nodes, self._slurm().delete)
+    async def _delete_from_slurm(
+        self, request: pb.DeleteSlurmNodesRequest, dry_run: bool
+    ) -> pb.DeleteSlurmNodesResponse:
+        order, slurm = signed_order(recovery_pb2.VERB_DELETE, request), self._slurm()
+        done, failures = await self._change(
+            order, request.nodes, slurm.rehearse_delete if dry_run else slurm.delete, dry_run
+        )
         return pb.DeleteSlurmNodesResponse(deleted=done, failures=failures)
+
+    CreateSlurmNodes = for_real(_create_in_slurm)
+    DeleteSlurmNodes = for_real(_delete_from_slurm)
 
     @rpc
     async def DiagnoseSlurm(self, request: pb.DiagnoseSlurmRequest) -> pb.DiagnoseSlurmResponse:
@@ -48,11 +56,16 @@ class SlurmApi:
         return self._membership
 
     async def _change(
-        self, order: recovery_pb2.Order, nodes: str, change: Callable[[str], Awaitable[Mapping[str, str]]]
+        self,
+        order: recovery_pb2.Order,
+        nodes: str,
+        change: Callable[[str], Awaitable[Mapping[str, str]]],
+        dry_run: bool,
     ) -> tuple[str, list[pb.SlurmFailure]]:
         try:
             listed = HostList.parse(nodes)
-            await self._store.save_order(order, sorted(listed.names))
+            if not dry_run:
+                await self._store.save_order(order, sorted(listed.names))
             problems = await change(listed)
         except (ValueError, AdapterError) as error:
             raise invalid(str(error)) from None

@@ -1,7 +1,5 @@
 """A node as the API and the publishers see it: its record, its presence and what follows from them."""
 
-from fnmatch import fnmatchcase
-
 from nodemend.policy import broken_checks
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1 import fault_pb2, recovery_pb2
@@ -25,7 +23,9 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
     for check in node.checks:
         if check.name in presence.stale:
             check.state = fault_pb2.CHECK_STATE_STALE
-    node.health = _health(node)
+    node.health = health(node)
+    if (presence.stale or presence.silent) and node.health != health(record):
+        node.ClearField("health_time")  # it is that of the stored health
     plan = node.plan
     if not node.HasField("maintenance_end_time") and plan.reason != recovery_pb2.REASON_MAINTENANCE:
         in_hand = (node.recovery.phase and not plan.needs_person) or plan.reason == recovery_pb2.REASON_REPLACED
@@ -45,7 +45,7 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
     return node
 
 
-def _health(node: pb.Node) -> pb.Health.ValueType:
+def health(node: pb.Node) -> pb.Health.ValueType:
     worst = max((fault.level for fault in node.faults), default=fault_pb2.LEVEL_NOTICE)
     if worst == fault_pb2.LEVEL_CRITICAL:
         return pb.HEALTH_UNHEALTHY
@@ -53,13 +53,3 @@ def _health(node: pb.Node) -> pb.Health.ValueType:
         return pb.HEALTH_DEGRADED
     checked = any(check.state == fault_pb2.CHECK_STATE_OK for check in node.checks)
     return pb.HEALTH_HEALTHY if checked and node.agent_state != pb.AGENT_STATE_SILENT else pb.HEALTH_UNKNOWN
-
-
-def matches(node: pb.Node, where: pb.NodeFilter) -> bool:
-    return (
-        (not where.names or any(fnmatchcase(node.name, pattern) for pattern in where.names))
-        and (not where.health or node.health in where.health)
-        and all(node.labels.get(name) == value for name, value in where.labels.items())
-        and (not where.kinds or any(fault.kind in where.kinds for fault in node.faults))
-        and (not where.attention or bool(node.attention))
-    )

@@ -5,12 +5,14 @@ with Client("127.0.0.1:7440") as client:
         print(node.name, [fault.message for fault in node.faults])
 """
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from nodemend.connection import ClientError, Connection, describe
 from nodemend.tls import Bundle
@@ -22,8 +24,11 @@ from nodemend.v1.recovery_pb2 import Order, Recovery
 from nodemend.values import DEFAULT_ADDRESS
 
 __all__ = ["Client", "ClientError", "describe"]
-Request = TypeVar("Request")
+Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response")
+_REHEARSED = {
+    getattr(field.message_type, "name", ""): field.name for field in pb.RehearseOrderRequest.DESCRIPTOR.fields
+}
 
 
 class Client:
@@ -33,6 +38,7 @@ class Client:
         """`address` may be several, with commas between them. `timeout` is in seconds, for each call or page. `by` is
         the name that orders are recorded under."""
         self._by = by
+        self._dry_run = False
         self._connection = Connection(address, Bundle.read(Path(tls_dir)) if tls_dir else None, timeout)
 
     def __enter__(self) -> Self:
@@ -44,6 +50,12 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
+    def dry_run(self) -> Self:
+        """A client on the same connection, whose orders are refused or answered as usual, and change nothing."""
+        twin = copy.copy(self)
+        twin._dry_run = True
+        return twin
+
     def cluster(self) -> pb.GetClusterResponse:
         return self._call(lambda stub: stub.GetCluster, pb.GetClusterRequest())
 
@@ -51,6 +63,15 @@ class Client:
         """Every matching node, over as many pages as it takes."""
         for page in self._pages(lambda stub: stub.ListNodes, pb.ListNodesRequest(filter=where)):
             yield from page.nodes
+
+    def names(self, where: pb.NodeFilter | None = None) -> pb.ListNodeNamesResponse:
+        try:
+            return self._call(lambda stub: stub.ListNodeNames, pb.ListNodeNamesRequest(filter=where))
+        except ClientError as error:
+            # An older aggregator would skip a selector, and match every node.
+            if error.code != grpc.StatusCode.UNIMPLEMENTED or (where and where.selector):
+                raise
+            return pb.ListNodeNamesResponse(names=[node.name for node in self.nodes(where)])
 
     def node(self, name: str) -> pb.Node:
         return self._call(lambda stub: stub.GetNode, pb.GetNodeRequest(name=name)).node
@@ -81,47 +102,47 @@ class Client:
     def clear(self, *nodes: str, ids: Sequence[str] = (), reason: str = "", pardon: bool = False) -> int:
         """Ends the nodes' faults, or those with these ids, and says how many there were."""
         request = pb.ClearFaultsRequest(nodes=nodes, ids=ids, by=self._by, reason=reason, pardon=pardon)
-        return self._call(lambda stub: stub.ClearFaults, request).cleared
+        return self._order(lambda stub: stub.ClearFaults, request).cleared
 
     def run_checks(self, *nodes: str, checks: Sequence[str] = ()) -> None:
-        self._call(lambda stub: stub.RunChecks, pb.RunChecksRequest(nodes=nodes, checks=checks))
+        self._order(lambda stub: stub.RunChecks, pb.RunChecksRequest(nodes=nodes, checks=checks))
 
     def forget(self, *nodes: str, reason: str = "") -> None:
-        self._call(lambda stub: stub.ForgetNodes, pb.ForgetNodesRequest(nodes=nodes, by=self._by, reason=reason))
+        self._order(lambda stub: stub.ForgetNodes, pb.ForgetNodesRequest(nodes=nodes, by=self._by, reason=reason))
 
     def hold(self, *nodes: str, reason: str) -> None:
-        self._call(lambda stub: stub.HoldNodes, pb.HoldNodesRequest(nodes=nodes, by=self._by, reason=reason))
+        self._order(lambda stub: stub.HoldNodes, pb.HoldNodesRequest(nodes=nodes, by=self._by, reason=reason))
 
     def maintain(self, *nodes: str, duration: timedelta, reason: str = "") -> None:
         request = pb.MaintainNodesRequest(nodes=nodes, by=self._by, reason=reason)
         request.duration.FromTimedelta(duration)
-        self._call(lambda stub: stub.MaintainNodes, request)
+        self._order(lambda stub: stub.MaintainNodes, request)
 
     def release(self, *nodes: str, reason: str = "") -> None:
-        self._call(lambda stub: stub.ReleaseNodes, pb.ReleaseNodesRequest(nodes=nodes, by=self._by, reason=reason))
+        self._order(lambda stub: stub.ReleaseNodes, pb.ReleaseNodesRequest(nodes=nodes, by=self._by, reason=reason))
 
     def recover(
         self, *nodes: str, remedy: Remedy.ValueType = REMEDY_RESTART, urgent: bool = False, reason: str = ""
     ) -> None:
         request = pb.RecoverNodesRequest(nodes=nodes, remedy=remedy, urgent=urgent, by=self._by, reason=reason)
-        self._call(lambda stub: stub.RecoverNodes, request)
+        self._order(lambda stub: stub.RecoverNodes, request)
 
     def pause(self, *, reason: str = "") -> None:
-        self._call(lambda stub: stub.PauseRecovery, pb.PauseRecoveryRequest(by=self._by, reason=reason))
+        self._order(lambda stub: stub.PauseRecovery, pb.PauseRecoveryRequest(by=self._by, reason=reason))
 
     def resume(self, *, reason: str = "") -> None:
-        self._call(lambda stub: stub.ResumeRecovery, pb.ResumeRecoveryRequest(by=self._by, reason=reason))
+        self._order(lambda stub: stub.ResumeRecovery, pb.ResumeRecoveryRequest(by=self._by, reason=reason))
 
     def create_slurm_nodes(
         self, nodes: str, settings: Mapping[str, str], *, reason: str = ""
     ) -> slurm_pb2.CreateSlurmNodesResponse:
         """`nodes` is a host list. Members that fail are in the answer, and raise nothing."""
         request = slurm_pb2.CreateSlurmNodesRequest(nodes=nodes, settings=settings, by=self._by, reason=reason)
-        return self._call(lambda stub: stub.CreateSlurmNodes, request)
+        return self._order(lambda stub: stub.CreateSlurmNodes, request)
 
     def delete_slurm_nodes(self, nodes: str, *, reason: str = "") -> slurm_pb2.DeleteSlurmNodesResponse:
         request = slurm_pb2.DeleteSlurmNodesRequest(nodes=nodes, by=self._by, reason=reason)
-        return self._call(lambda stub: stub.DeleteSlurmNodes, request)
+        return self._order(lambda stub: stub.DeleteSlurmNodes, request)
 
     def diagnose_slurm(self) -> slurm_pb2.DiagnoseSlurmResponse:
         return self._call(lambda stub: stub.DiagnoseSlurm, slurm_pb2.DiagnoseSlurmRequest())
@@ -131,17 +152,30 @@ class Client:
     ) -> access_pb2.CreateJoinTokenResponse:
         request = access_pb2.CreateJoinTokenRequest(uses=uses, names=names, by=self._by, reason=reason)
         request.lifetime.FromTimedelta(lifetime)
-        return self._call(lambda stub: stub.CreateJoinToken, request)
+        return self._order(lambda stub: stub.CreateJoinToken, request)
 
     def revoke(
         self, *, serials: Sequence[str] = (), nodes: Sequence[str] = (), reason: str = ""
     ) -> list[access_pb2.Certificate]:
         request = access_pb2.RevokeCertificatesRequest(serials=serials, nodes=nodes, by=self._by, reason=reason)
-        return list(self._call(lambda stub: stub.RevokeCertificates, request).certificates)
+        return list(self._order(lambda stub: stub.RevokeCertificates, request).certificates)
 
     def certificates(self) -> Iterator[access_pb2.Certificate]:
         for page in self._pages(lambda stub: stub.ListCertificates, access_pb2.ListCertificatesRequest()):
             yield from page.certificates
+
+    def _order(
+        self,
+        method: Callable[[ClusterServiceStub], "grpc.UnaryUnaryMultiCallable[Request, Response]"],
+        request: Request,
+    ) -> Response:
+        if not self._dry_run:
+            return self._call(method, request)
+        if (field := _REHEARSED.get(request.DESCRIPTOR.name)) is None:
+            raise ClientError(f"there is no dry run of a {request.DESCRIPTOR.name}", grpc.StatusCode.INVALID_ARGUMENT)
+        order: dict[str, Any] = {field: request}
+        answer: Response = getattr(self._call(lambda stub: stub.RehearseOrder, pb.RehearseOrderRequest(**order)), field)
+        return answer
 
     def _call(
         self,

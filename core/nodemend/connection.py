@@ -70,11 +70,12 @@ class Connection:
     def _find_leader(self) -> str:
         """Asks all at once, since a frozen one never answers. While there is a standby, an election may be on."""
         deadline = time.monotonic() + min(self._timeout, 30)
+        patience = min(self._timeout, PROBE_SECONDS)
         while True:
             answers: queue.SimpleQueue[grpc.Future[bytes]] = queue.SimpleQueue()
             probes: dict[grpc.Future[bytes], str] = {}
             for address, channel in self._channels.items():
-                probe = channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes).future(b"", PROBE_SECONDS)
+                probe = channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes).future(b"", patience)
                 probes[probe] = address
                 probe.add_done_callback(answers.put)
             said, hopeful = {}, False

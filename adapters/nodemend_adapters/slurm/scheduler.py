@@ -107,10 +107,10 @@ class SlurmScheduler:
     async def delete(self, nodes: str) -> Mapping[str, str]:
         return await self._each(_deletions(nodes))
 
-    async def preview_create(self, nodes: str, definition: Mapping[str, str]) -> Mapping[str, str]:
+    async def rehearse_create(self, nodes: str, definition: Mapping[str, str]) -> Mapping[str, str]:
         return await _refusals(self._creations(nodes, definition))
 
-    async def preview_delete(self, nodes: str) -> Mapping[str, str]:
+    async def rehearse_delete(self, nodes: str) -> Mapping[str, str]:
         return await _refusals(_deletions(nodes))
 
     def _creations(self, nodes: str, definition: Mapping[str, str]) -> list[writes.Write]:

@@ -12,7 +12,7 @@ from nodemend.v1.recovery_pb2 import VERB_INVITE, VERB_REVOKE, Order
 from nodemend_aggregator import paging
 from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Entries, Registry, amended
-from nodemend_aggregator.operator_api import signed_order
+from nodemend_aggregator.operator_api import for_real, signed_order
 from nodemend_aggregator.refusal import Refusal, invalid, rpc
 
 MAX_TOKEN_SECONDS = 7 * 86400
@@ -38,8 +38,7 @@ class AccessApi:
         order.detail = printable(f"for {span(seconds)}, {uses} of {', '.join(request.names) or 'the scheduler'}", 200)
         return await self._issuer.invite(timedelta(seconds=seconds), uses, list(request.names), order)
 
-    @rpc
-    async def RevokeCertificates(self, request: pb.RevokeCertificatesRequest) -> pb.RevokeCertificatesResponse:
+    async def _revoke(self, request: pb.RevokeCertificatesRequest, dry_run: bool) -> pb.RevokeCertificatesResponse:
         if not 0 < len(request.serials) + len(request.nodes) <= MAX_REVOKED:
             raise invalid(f"name between 1 and {MAX_REVOKED} certificates or nodes")
         serials, order = list(map(_serial, request.serials)), signed_order(VERB_REVOKE, request)
@@ -58,7 +57,10 @@ class AccessApi:
                 revoked, [_about(each, order) for each in chosen.values() if not each.HasField("revocation")]
             )
 
-        return pb.RevokeCertificatesResponse(certificates=await self._registry.change(decide))
+        done = decide().certificates if dry_run else await self._registry.change(decide)
+        return pb.RevokeCertificatesResponse(certificates=done)
+
+    RevokeCertificates = for_real(_revoke)
 
     @rpc
     async def ListCertificates(self, request: pb.ListCertificatesRequest) -> pb.ListCertificatesResponse:

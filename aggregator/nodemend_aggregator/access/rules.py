@@ -3,10 +3,12 @@
 from nodemend.v1.access_pb2 import ROLE_AGGREGATOR, ROLE_JOIN, ROLE_NODE, ROLE_OPERATOR, ROLE_VIEWER
 
 CONNECT = "/nodemend.v1.AgentService/Connect"
+PAGE = "/nodemend.v1.ClusterService/ListNodes"  # the fleet page is for those who may call this
 WATCH = "/nodemend.v1.ClusterService/WatchNodes"
 _READS = (
     "GetCluster",
     "ListNodes",
+    "ListNodeNames",
     "GetNode",
     "WatchNodes",
     "ListHistory",
@@ -17,6 +19,7 @@ _READS = (
     "DiagnoseSlurm",
 )
 _ORDERS = (
+    "RehearseOrder",
     "ClearFaults",
     "RunChecks",
     "ForgetNodes",

@@ -7,7 +7,7 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -77,6 +77,7 @@ class Controller:
         self._lately: collections.deque[float] = collections.deque(maxlen=BURST + 1)  # when new work began
         self._results = self._observer.results
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._label_listeners: list[Callable[[str | None], None]] = []
 
     def changed(self, name: str | None = None) -> None:
         """With no name, any node may have."""
@@ -94,6 +95,27 @@ class Controller:
 
     def labels(self, name: str) -> Mapping[str, str] | None:
         return self._observer.labels(name, self._settings.policy)
+
+    def all_labels(self, name: str) -> Mapping[str, str]:
+        """Its agent's, under the scheduler's as they were last read."""
+        record = self._fleet.records[name]
+        standing = self._scheduler.standing(name) if self._scheduler and self._plans(name) else None
+        return {**record.labels, **(standing.labels if standing else record.scheduler_labels)}
+
+    def label_doubt(self) -> str:
+        """Why those may be missing or out of date."""
+        if self._scheduler is None:
+            return ""
+        return self._scheduler.unreadable or ("" if self._has_read.is_set() else "the scheduler has yet to be read")
+
+    @contextlib.contextmanager
+    def listening_to_labels(self, listener: Callable[[str | None], None]) -> Iterator[None]:
+        """Calls `listener` with a node whose labels may have changed, or with None for any."""
+        self._label_listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._label_listeners.remove(listener)
 
     async def preview(self, config: AggregatorConfig) -> PreviewConfigResponse:
         """Raises the ConfigError that a reload would."""
@@ -143,6 +165,8 @@ class Controller:
         self._has_read.set()
         if name is None or name in self._fleet.records:
             self.changed(name)
+            for listener in self._label_listeners:
+                listener(name)
 
     async def _keep_sweeping(self) -> None:
         while True:

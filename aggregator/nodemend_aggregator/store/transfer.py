@@ -1,6 +1,7 @@
 """Backup, restore, and the move from SQLite to PostgreSQL. A backup is an SQLite store."""
 
 import contextlib
+import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -32,33 +33,55 @@ def backup(config: AggregatorConfig, file: Path) -> Counts:
     return counts
 
 
-def restore(config: AggregatorConfig, file: Path, pause: Order | None) -> Counts:
+def restore(config: AggregatorConfig, file: Path, pause: Order | None, *, dry_run: bool = False) -> Counts:
     """Into a store that is empty and not in use. `pause` goes in with it."""
     with database.failures(), _existing(file) as original, tempfile.TemporaryDirectory() as scratch:
-        _snapshot(original, Path(scratch, "copy"))  # it may need upgrading, and the original stays as it is
-        target = database.postgresql(config.database) if config.database else database.open_database(config.state_dir)
+        counts = _snapshot(original, Path(scratch, "copy"))  # it may need upgrading, and the original stays as it is
+        target = _target(config, Path(scratch), dry_run)
         with database.sqlite(Path(scratch, "copy")) as copy, target as engine, copy.begin() as source:
             database.upgrade(source)
             with engine.begin() as db:
                 if config.database:
                     _shut_out_aggregators(db)
-                    database.upgrade(db)
+                database.upgrade(db)
                 for table in _content(schema.metadata):
                     if db.execute(table.select().limit(1)).first():
                         raise NodemendError(f"the store is not empty: it has {table.name}. Nothing is changed")
+                if dry_run:
+                    db.rollback()
+                    return counts
                 counts = _copy(source, db, schema.metadata)
                 if pause:
                     write_orders(db, [pause])
     return counts
 
 
-def move(config: AggregatorConfig) -> Counts:
+def move(config: AggregatorConfig, *, dry_run: bool = False) -> Counts:
     if not config.database:
         raise NodemendError("the configuration names no `database` to move to")
     with database.own_state_dir(config.state_dir):  # or what it acknowledged meanwhile would be lost
-        counts = restore(config, _own_file(config), None)
-        (config.state_dir / database.MOVED).touch()
+        counts = restore(config, _own_file(config), None, dry_run=dry_run)
+        if not dry_run:
+            (config.state_dir / database.MOVED).touch()
     return counts
+
+
+@contextlib.contextmanager
+def _target(config: AggregatorConfig, scratch: Path, dry_run: bool) -> Iterator[sa.Engine]:
+    """Opening an SQLite store as usual would create or upgrade it, which a dry run must not."""
+    with contextlib.ExitStack() as stack:
+        if config.database:
+            yield stack.enter_context(database.postgresql(config.database))
+        elif not dry_run:
+            yield stack.enter_context(database.open_database(config.state_dir))
+        elif os.path.exists(_own_file(config)):
+            stack.enter_context(database.own_state_dir(config.state_dir))
+            yield stack.enter_context(database.sqlite(_own_file(config)))
+        else:
+            nearest = next(filter(os.path.exists, (config.state_dir, *config.state_dir.absolute().parents)))
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+                raise NodemendError(f"cannot use the state directory {config.state_dir}: cannot write in {nearest}")
+            yield stack.enter_context(database.sqlite(scratch / "empty"))
 
 
 def _own_file(config: AggregatorConfig) -> Path:

@@ -244,6 +244,7 @@ class Node(_message.Message):
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     RIVAL_FIELD_NUMBER: _builtins.int
     KNOWN_TIME_FIELD_NUMBER: _builtins.int
+    HEALTH_TIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that the scheduler knows it by."""
     health: Global___Health.ValueType
@@ -344,6 +345,10 @@ class Node(_message.Message):
     def known_time(self) -> _timestamp_pb2.Timestamp:
         """Since when this machine has had this name."""
 
+    @_builtins.property
+    def health_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when it has had this health. Not set when that is not known."""
+
     def __init__(
         self,
         *,
@@ -376,10 +381,11 @@ class Node(_message.Message):
         certificate: _access_pb2.Certificate | None = ...,
         rival: Global___Rival | None = ...,
         known_time: _timestamp_pb2.Timestamp | None = ...,
+        health_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "certificate", b"certificate", "hold", b"hold", "known_time", b"known_time", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "track", b"track"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "certificate", b"certificate", "health_time", b"health_time", "hold", b"hold", "known_time", b"known_time", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "track", b"track"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "certificate", b"certificate", "checks", b"checks", "clearances", b"clearances", "faults", b"faults", "health", b"health", "hold", b"hold", "known_time", b"known_time", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "certificate", b"certificate", "checks", b"checks", "clearances", b"clearances", "faults", b"faults", "health", b"health", "health_time", b"health_time", "hold", b"hold", "known_time", b"known_time", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -486,11 +492,14 @@ class NodeFilter(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     KINDS_FIELD_NUMBER: _builtins.int
     ATTENTION_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
     attention: _builtins.bool
     """It needs a person."""
+    selector: _builtins.str
+    """Those labels match this selector, such as "pool=a100,zone notin (a,b)"."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Its name matches one of these shell patterns, such as "gpu-*"."""
+        """Its name is one of these, or matches one that is a shell pattern, such as "gpu-*". At most 1,000 are patterns."""
 
     @_builtins.property
     def health(self) -> _containers.RepeatedScalarFieldContainer[Global___Health.ValueType]:
@@ -498,7 +507,7 @@ class NodeFilter(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """It has all these labels."""
+        """It has all these labels. They are its agent's and the scheduler's, which win."""
 
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -512,10 +521,11 @@ class NodeFilter(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         kinds: _abc.Iterable[_builtins.str] | None = ...,
         attention: _builtins.bool = ...,
+        selector: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "health", b"health", "kinds", b"kinds", "labels", b"labels", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "health", b"health", "kinds", b"kinds", "labels", b"labels", "names", b"names", "selector", b"selector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -697,6 +707,60 @@ class ListNodesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListNodesResponse: _TypeAlias = ListNodesResponse  # noqa: Y015
+
+@_typing.final
+class ListNodeNamesRequest(_message.Message):
+    """Asks for names."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def filter(self) -> Global___NodeFilter:
+        """Which nodes. Not set means all."""
+
+    def __init__(
+        self,
+        *,
+        filter: Global___NodeFilter | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodeNamesRequest: _TypeAlias = ListNodeNamesRequest  # noqa: Y015
+
+@_typing.final
+class ListNodeNamesResponse(_message.Message):
+    """The names."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    DOUBT_FIELD_NUMBER: _builtins.int
+    doubt: _builtins.str
+    """Set when the filter asks about labels and the scheduler's may be missing or out of date: why. No order should go
+    by such an answer.
+    """
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In order."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        doubt: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["doubt", b"doubt", "names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodeNamesResponse: _TypeAlias = ListNodeNamesResponse  # noqa: Y015
 
 @_typing.final
 class GetNodeRequest(_message.Message):
@@ -1491,3 +1555,175 @@ class ResumeRecoveryResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeRecoveryResponse: _TypeAlias = ResumeRecoveryResponse  # noqa: Y015
+
+@_typing.final
+class RehearseOrderRequest(_message.Message):
+    """An order to try."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLEAR_FAULTS_FIELD_NUMBER: _builtins.int
+    FORGET_NODES_FIELD_NUMBER: _builtins.int
+    HOLD_NODES_FIELD_NUMBER: _builtins.int
+    MAINTAIN_NODES_FIELD_NUMBER: _builtins.int
+    RELEASE_NODES_FIELD_NUMBER: _builtins.int
+    RECOVER_NODES_FIELD_NUMBER: _builtins.int
+    PAUSE_RECOVERY_FIELD_NUMBER: _builtins.int
+    RESUME_RECOVERY_FIELD_NUMBER: _builtins.int
+    CREATE_SLURM_NODES_FIELD_NUMBER: _builtins.int
+    DELETE_SLURM_NODES_FIELD_NUMBER: _builtins.int
+    REVOKE_CERTIFICATES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def clear_faults(self) -> Global___ClearFaultsRequest:
+        """For ClearFaults."""
+
+    @_builtins.property
+    def forget_nodes(self) -> Global___ForgetNodesRequest:
+        """For ForgetNodes."""
+
+    @_builtins.property
+    def hold_nodes(self) -> Global___HoldNodesRequest:
+        """For HoldNodes."""
+
+    @_builtins.property
+    def maintain_nodes(self) -> Global___MaintainNodesRequest:
+        """For MaintainNodes."""
+
+    @_builtins.property
+    def release_nodes(self) -> Global___ReleaseNodesRequest:
+        """For ReleaseNodes."""
+
+    @_builtins.property
+    def recover_nodes(self) -> Global___RecoverNodesRequest:
+        """For RecoverNodes."""
+
+    @_builtins.property
+    def pause_recovery(self) -> Global___PauseRecoveryRequest:
+        """For PauseRecovery."""
+
+    @_builtins.property
+    def resume_recovery(self) -> Global___ResumeRecoveryRequest:
+        """For ResumeRecovery."""
+
+    @_builtins.property
+    def create_slurm_nodes(self) -> _slurm_pb2.CreateSlurmNodesRequest:
+        """For CreateSlurmNodes."""
+
+    @_builtins.property
+    def delete_slurm_nodes(self) -> _slurm_pb2.DeleteSlurmNodesRequest:
+        """For DeleteSlurmNodes."""
+
+    @_builtins.property
+    def revoke_certificates(self) -> _access_pb2.RevokeCertificatesRequest:
+        """For RevokeCertificates."""
+
+    def __init__(
+        self,
+        *,
+        clear_faults: Global___ClearFaultsRequest | None = ...,
+        forget_nodes: Global___ForgetNodesRequest | None = ...,
+        hold_nodes: Global___HoldNodesRequest | None = ...,
+        maintain_nodes: Global___MaintainNodesRequest | None = ...,
+        release_nodes: Global___ReleaseNodesRequest | None = ...,
+        recover_nodes: Global___RecoverNodesRequest | None = ...,
+        pause_recovery: Global___PauseRecoveryRequest | None = ...,
+        resume_recovery: Global___ResumeRecoveryRequest | None = ...,
+        create_slurm_nodes: _slurm_pb2.CreateSlurmNodesRequest | None = ...,
+        delete_slurm_nodes: _slurm_pb2.DeleteSlurmNodesRequest | None = ...,
+        revoke_certificates: _access_pb2.RevokeCertificatesRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "order", b"order", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "order", b"order", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["clear_faults", "forget_nodes", "hold_nodes", "maintain_nodes", "release_nodes", "recover_nodes", "pause_recovery", "resume_recovery", "create_slurm_nodes", "delete_slurm_nodes", "revoke_certificates"]  # noqa: Y015
+    _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
+
+Global___RehearseOrderRequest: _TypeAlias = RehearseOrderRequest  # noqa: Y015
+
+@_typing.final
+class RehearseOrderResponse(_message.Message):
+    """What the order would be answered."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLEAR_FAULTS_FIELD_NUMBER: _builtins.int
+    FORGET_NODES_FIELD_NUMBER: _builtins.int
+    HOLD_NODES_FIELD_NUMBER: _builtins.int
+    MAINTAIN_NODES_FIELD_NUMBER: _builtins.int
+    RELEASE_NODES_FIELD_NUMBER: _builtins.int
+    RECOVER_NODES_FIELD_NUMBER: _builtins.int
+    PAUSE_RECOVERY_FIELD_NUMBER: _builtins.int
+    RESUME_RECOVERY_FIELD_NUMBER: _builtins.int
+    CREATE_SLURM_NODES_FIELD_NUMBER: _builtins.int
+    DELETE_SLURM_NODES_FIELD_NUMBER: _builtins.int
+    REVOKE_CERTIFICATES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def clear_faults(self) -> Global___ClearFaultsResponse:
+        """From ClearFaults."""
+
+    @_builtins.property
+    def forget_nodes(self) -> Global___ForgetNodesResponse:
+        """From ForgetNodes."""
+
+    @_builtins.property
+    def hold_nodes(self) -> Global___HoldNodesResponse:
+        """From HoldNodes."""
+
+    @_builtins.property
+    def maintain_nodes(self) -> Global___MaintainNodesResponse:
+        """From MaintainNodes."""
+
+    @_builtins.property
+    def release_nodes(self) -> Global___ReleaseNodesResponse:
+        """From ReleaseNodes."""
+
+    @_builtins.property
+    def recover_nodes(self) -> Global___RecoverNodesResponse:
+        """From RecoverNodes."""
+
+    @_builtins.property
+    def pause_recovery(self) -> Global___PauseRecoveryResponse:
+        """From PauseRecovery."""
+
+    @_builtins.property
+    def resume_recovery(self) -> Global___ResumeRecoveryResponse:
+        """From ResumeRecovery."""
+
+    @_builtins.property
+    def create_slurm_nodes(self) -> _slurm_pb2.CreateSlurmNodesResponse:
+        """From CreateSlurmNodes."""
+
+    @_builtins.property
+    def delete_slurm_nodes(self) -> _slurm_pb2.DeleteSlurmNodesResponse:
+        """From DeleteSlurmNodes."""
+
+    @_builtins.property
+    def revoke_certificates(self) -> _access_pb2.RevokeCertificatesResponse:
+        """From RevokeCertificates."""
+
+    def __init__(
+        self,
+        *,
+        clear_faults: Global___ClearFaultsResponse | None = ...,
+        forget_nodes: Global___ForgetNodesResponse | None = ...,
+        hold_nodes: Global___HoldNodesResponse | None = ...,
+        maintain_nodes: Global___MaintainNodesResponse | None = ...,
+        release_nodes: Global___ReleaseNodesResponse | None = ...,
+        recover_nodes: Global___RecoverNodesResponse | None = ...,
+        pause_recovery: Global___PauseRecoveryResponse | None = ...,
+        resume_recovery: Global___ResumeRecoveryResponse | None = ...,
+        create_slurm_nodes: _slurm_pb2.CreateSlurmNodesResponse | None = ...,
+        delete_slurm_nodes: _slurm_pb2.DeleteSlurmNodesResponse | None = ...,
+        revoke_certificates: _access_pb2.RevokeCertificatesResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["clear_faults", "forget_nodes", "hold_nodes", "maintain_nodes", "release_nodes", "recover_nodes", "pause_recovery", "resume_recovery", "create_slurm_nodes", "delete_slurm_nodes", "revoke_certificates"]  # noqa: Y015
+    _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_answer) -> _WhichOneofReturnType_answer | None: ...
+
+Global___RehearseOrderResponse: _TypeAlias = RehearseOrderResponse  # noqa: Y015

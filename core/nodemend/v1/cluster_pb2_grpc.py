@@ -52,6 +52,11 @@ class ClusterServiceStub:
                 request_serializer=nodemend_dot_v1_dot_cluster__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListNodesResponse.FromString,
                 _registered_method=True)
+        self.ListNodeNames = channel.unary_unary(
+                '/nodemend.v1.ClusterService/ListNodeNames',
+                request_serializer=nodemend_dot_v1_dot_cluster__pb2.ListNodeNamesRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListNodeNamesResponse.FromString,
+                _registered_method=True)
         self.GetNode = channel.unary_unary(
                 '/nodemend.v1.ClusterService/GetNode',
                 request_serializer=nodemend_dot_v1_dot_cluster__pb2.GetNodeRequest.SerializeToString,
@@ -81,6 +86,11 @@ class ClusterServiceStub:
                 '/nodemend.v1.ClusterService/PreviewConfig',
                 request_serializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigRequest.SerializeToString,
                 response_deserializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigResponse.FromString,
+                _registered_method=True)
+        self.RehearseOrder = channel.unary_unary(
+                '/nodemend.v1.ClusterService/RehearseOrder',
+                request_serializer=nodemend_dot_v1_dot_cluster__pb2.RehearseOrderRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_cluster__pb2.RehearseOrderResponse.FromString,
                 _registered_method=True)
         self.ClearFaults = channel.unary_unary(
                 '/nodemend.v1.ClusterService/ClearFaults',
@@ -181,6 +191,13 @@ class ClusterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListNodeNames(self, request, context):
+        """Only the names, in order and all at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetNode(self, request, context):
         """One node.
         """
@@ -219,6 +236,14 @@ class ClusterServiceServicer:
     def PreviewConfig(self, request, context):
         """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
         one that a reload would refuse.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RehearseOrder(self, request, context):
+        """Refuses or answers an order as its own call would now, and changes nothing. It is a call and not a field, because
+        an aggregator that did not know the field would carry the order out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -343,6 +368,11 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     request_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListNodesRequest.FromString,
                     response_serializer=nodemend_dot_v1_dot_cluster__pb2.ListNodesResponse.SerializeToString,
             ),
+            'ListNodeNames': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodeNames,
+                    request_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListNodeNamesRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_cluster__pb2.ListNodeNamesResponse.SerializeToString,
+            ),
             'GetNode': grpc.unary_unary_rpc_method_handler(
                     servicer.GetNode,
                     request_deserializer=nodemend_dot_v1_dot_cluster__pb2.GetNodeRequest.FromString,
@@ -372,6 +402,11 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     servicer.PreviewConfig,
                     request_deserializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigRequest.FromString,
                     response_serializer=nodemend_dot_v1_dot_trial__pb2.PreviewConfigResponse.SerializeToString,
+            ),
+            'RehearseOrder': grpc.unary_unary_rpc_method_handler(
+                    servicer.RehearseOrder,
+                    request_deserializer=nodemend_dot_v1_dot_cluster__pb2.RehearseOrderRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_cluster__pb2.RehearseOrderResponse.SerializeToString,
             ),
             'ClearFaults': grpc.unary_unary_rpc_method_handler(
                     servicer.ClearFaults,
@@ -508,6 +543,33 @@ class ClusterService:
             '/nodemend.v1.ClusterService/ListNodes',
             nodemend_dot_v1_dot_cluster__pb2.ListNodesRequest.SerializeToString,
             nodemend_dot_v1_dot_cluster__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodeNames(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/ListNodeNames',
+            nodemend_dot_v1_dot_cluster__pb2.ListNodeNamesRequest.SerializeToString,
+            nodemend_dot_v1_dot_cluster__pb2.ListNodeNamesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -670,6 +732,33 @@ class ClusterService:
             '/nodemend.v1.ClusterService/PreviewConfig',
             nodemend_dot_v1_dot_trial__pb2.PreviewConfigRequest.SerializeToString,
             nodemend_dot_v1_dot_trial__pb2.PreviewConfigResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RehearseOrder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/RehearseOrder',
+            nodemend_dot_v1_dot_cluster__pb2.RehearseOrderRequest.SerializeToString,
+            nodemend_dot_v1_dot_cluster__pb2.RehearseOrderResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,8 @@ class ClusterServiceStub:
     """Totals, and the state of the aggregator."""
     ListNodes: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ListNodesRequest, _cluster_pb2.ListNodesResponse]
     """Nodes in order of name, a page at a time."""
+    ListNodeNames: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ListNodeNamesRequest, _cluster_pb2.ListNodeNamesResponse]
+    """Only the names, in order and all at once."""
     GetNode: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.GetNodeRequest, _cluster_pb2.GetNodeResponse]
     """One node."""
     WatchNodes: _grpc.UnaryStreamMultiCallable[_cluster_pb2.WatchNodesRequest, _cluster_pb2.WatchNodesResponse]
@@ -58,6 +60,10 @@ class ClusterServiceStub:
     PreviewConfig: _grpc.UnaryUnaryMultiCallable[_trial_pb2.PreviewConfigRequest, _trial_pb2.PreviewConfigResponse]
     """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
     one that a reload would refuse.
+    """
+    RehearseOrder: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.RehearseOrderRequest, _cluster_pb2.RehearseOrderResponse]
+    """Refuses or answers an order as its own call would now, and changes nothing. It is a call and not a field, because
+    an aggregator that did not know the field would carry the order out.
     """
     ClearFaults: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ClearFaultsRequest, _cluster_pb2.ClearFaultsResponse]
     """Ends faults that a person has dealt with. One that occurs again comes back."""
@@ -106,6 +112,8 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     """Totals, and the state of the aggregator."""
     ListNodes: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ListNodesRequest, _cluster_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Nodes in order of name, a page at a time."""
+    ListNodeNames: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ListNodeNamesRequest, _cluster_pb2.ListNodeNamesResponse]  # type: ignore[assignment]
+    """Only the names, in order and all at once."""
     GetNode: _aio.UnaryUnaryMultiCallable[_cluster_pb2.GetNodeRequest, _cluster_pb2.GetNodeResponse]  # type: ignore[assignment]
     """One node."""
     WatchNodes: _aio.UnaryStreamMultiCallable[_cluster_pb2.WatchNodesRequest, _cluster_pb2.WatchNodesResponse]  # type: ignore[assignment]
@@ -119,6 +127,10 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     PreviewConfig: _aio.UnaryUnaryMultiCallable[_trial_pb2.PreviewConfigRequest, _trial_pb2.PreviewConfigResponse]  # type: ignore[assignment]
     """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
     one that a reload would refuse.
+    """
+    RehearseOrder: _aio.UnaryUnaryMultiCallable[_cluster_pb2.RehearseOrderRequest, _cluster_pb2.RehearseOrderResponse]  # type: ignore[assignment]
+    """Refuses or answers an order as its own call would now, and changes nothing. It is a call and not a field, because
+    an aggregator that did not know the field would carry the order out.
     """
     ClearFaults: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ClearFaultsRequest, _cluster_pb2.ClearFaultsResponse]  # type: ignore[assignment]
     """Ends faults that a person has dealt with. One that occurs again comes back."""
@@ -178,6 +190,14 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         """Nodes in order of name, a page at a time."""
 
     @_abc_1.abstractmethod
+    def ListNodeNames(
+        self,
+        request: _cluster_pb2.ListNodeNamesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_cluster_pb2.ListNodeNamesResponse, _abc.Awaitable[_cluster_pb2.ListNodeNamesResponse]]:
+        """Only the names, in order and all at once."""
+
+    @_abc_1.abstractmethod
     def GetNode(
         self,
         request: _cluster_pb2.GetNodeRequest,
@@ -225,6 +245,16 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_trial_pb2.PreviewConfigResponse, _abc.Awaitable[_trial_pb2.PreviewConfigResponse]]:
         """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
         one that a reload would refuse.
+        """
+
+    @_abc_1.abstractmethod
+    def RehearseOrder(
+        self,
+        request: _cluster_pb2.RehearseOrderRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_cluster_pb2.RehearseOrderResponse, _abc.Awaitable[_cluster_pb2.RehearseOrderResponse]]:
+        """Refuses or answers an order as its own call would now, and changes nothing. It is a call and not a field, because
+        an aggregator that did not know the field would carry the order out.
         """
 
     @_abc_1.abstractmethod
