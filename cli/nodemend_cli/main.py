@@ -1,44 +1,54 @@
 """The entry point. It imports a subcommand's module only when that subcommand runs, or for help."""
 
+import difflib
 import importlib
 import io
 import os
 import sys
+from typing import Any
 
 import click
 
 from nodemend import __version__
 from nodemend.errors import NodemendError
+from nodemend_cli.help import examples
 
-# The module of each command, in the order that help lists them.
-COMMANDS = {
-    "up": "up",
-    "aggregator": "services",
-    "agent": "services",
-    "check": "local",
-    "scan": "local",
-    "replay": "replay",
-    "config": "config",
-    "nodes": "inspect",
-    "faults": "inspect",
-    "watch": "inspect",
-    "explain": "inspect",
-    "history": "inspect",
-    "report": "report",
-    "hold": "operate",
-    "maintain": "operate",
-    "release": "operate",
-    "clear": "operate",
-    "recheck": "operate",
-    "recover": "operate",
-    "forget": "operate",
-    "pause": "operate",
-    "resume": "operate",
-    "slurm": "slurm",
-    "certs": "access",
-    "token": "access",
-    "enrol": "access",
-    "store": "store",
+PIPE_CLOSED = 141  # as a shell reports SIGPIPE. It cannot be 1, with which `check` and `scan` report a fault.
+INTERRUPTED = 130
+
+# The module of each command, as help lists them.
+_SECTIONS = {
+    "Look at the cluster": {
+        **dict.fromkeys(["nodes", "faults", "explain"], "inspect"),
+        "watch": "watch",
+        "history": "inspect",
+        "report": "report",
+    },
+    "Step in": dict.fromkeys(
+        ["hold", "maintain", "release", "clear", "recheck", "recover", "forget", "pause", "resume"], "operate"
+    ),
+    "Without an aggregator": {"check": "local", "scan": "local", "replay": "replay"},
+    "Run": {"up": "up", "aggregator": "services", "agent": "services"},
+    "Set up": {
+        "config": "config",
+        "slurm": "slurm",
+        **dict.fromkeys(["certs", "token", "enrol"], "access"),
+        "store": "store",
+        "completion": "completion",
+    },
+}
+COMMANDS = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+# What fingers that know kubectl or scontrol type. They are only suggested, since none means quite the same.
+_HABITS = {
+    **dict.fromkeys(["get", "list", "ls", "status", "top"], "nodes"),
+    **dict.fromkeys(["describe", "show", "why"], "explain"),
+    **dict.fromkeys(["events", "logs"], "history"),
+    **dict.fromkeys(["cordon", "drain"], "hold"),
+    **dict.fromkeys(["uncordon", "undrain"], "release"),
+    **dict.fromkeys(["reboot", "restart", "repair", "replace"], "recover"),
+    "delete": "forget",
+    "help": "--help",
+    "version": "--version",
 }
 
 
@@ -47,26 +57,67 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(
-            importlib.import_module(f"nodemend_cli.commands.{COMMANDS[cmd_name]}"), cmd_name
-        )
-        return command
+        return _load(cmd_name) if cmd_name in COMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            typed = args[0].lower()
+            for near in [_HABITS[typed]] if typed in _HABITS else difflib.get_close_matches(typed, COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {near!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, names in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(200)) for name in names])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush would complain
+            sys.exit(PIPE_CLOSED)
+        except KeyboardInterrupt:
+            click.echo(err=True)
+            sys.exit(INTERRUPTED)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+def _load(name: str) -> click.Command:
+    command: click.Command = getattr(importlib.import_module(f"nodemend_cli.commands.{COMMANDS[name]}"), name)
+    return command
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog=examples(
+        "nodemend nodes --attention # What needs you",
+        "nodemend explain gpu017 # What is wrong, and what happens next",
+        "nodemend hold 'gpu[001-064]' --reason 'new switch' --dry-run # Try an order",
+        "nodemend pause # Stop all repairs, now",
+    ),
+)
 @click.version_option(__version__, prog_name="nodemend")
 def cli() -> None:
-    """Find broken nodes in a GPU or HPC cluster, and repair them."""
+    """Find broken nodes in a GPU or HPC cluster, and repair them.
+
+    NODEMEND_AGGREGATOR names the aggregator to ask, and NODEMEND_TLS_DIR holds your certificate.
+    """
 
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own log repeats our errors, less clearly
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may lack a chart's blocks, or a node's text
+    if "_NODEMEND_COMPLETE" in os.environ:
+        importlib.import_module("nodemend_cli.completing")  # it mends how click reads bash's words
     try:
         cli(prog_name="nodemend")
     except (NodemendError, OSError) as error:
-        click.echo(f"nodemend: {error}", err=True)
+        from nodemend.text import printable  # it loads protobuf, which `--version` has no use for
+
+        click.echo("\n".join(printable(line, 10_000) for line in f"nodemend: {error}".split("\n")), err=True)
         sys.exit(2)  # 1 is how `check` and `scan` say that they found a fault

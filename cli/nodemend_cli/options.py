@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 import msgspec
@@ -11,8 +12,12 @@ from nodemend import yamlfile
 from nodemend.config import NodeName
 from nodemend.values import DEFAULT_ADDRESS, Address, Addresses, BmcUrl, Value
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 Config = TypeVar("Config", bound=msgspec.Struct)
 PATH = click.Path(path_type=Path, readable=False)
+INPUT = click.Path(readable=False, allow_dash=True)
 
 
 class Parsed(click.ParamType[Value]):
@@ -27,6 +32,12 @@ class Parsed(click.ParamType[Value]):
             return self._kind.parse(value)
         except ValueError as error:
             self.fail(str(error), param, ctx)
+
+    def split_envvar_value(self, rv: str) -> Sequence[str]:
+        return re.findall(r"[^,\s]+", rv)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> "list[CompletionItem]":
+        return click.Choice(list(getattr(self._kind, "choices", ()))).shell_complete(ctx, param, incomplete)
 
 
 ADDRESS = Parsed(Address, "HOST:PORT")
@@ -54,6 +65,7 @@ output = click.option(
     default="table",
     help="The format.",
 )
+timestamps = click.option("--timestamps", is_flag=True, help="Exact times in UTC, in place of ages.")
 insecure = click.option("--insecure", is_flag=True, help="Allow listening beyond loopback, with no TLS.")
 
 

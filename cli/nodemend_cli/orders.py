@@ -1,19 +1,87 @@
 """What the commands that call an aggregator share: who is asking, why, and whether they mean it."""
 
+import dataclasses
+import functools
 import getpass
 import os
 import socket
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 import click
+import grpc
 
-from nodemend.client import Client
+from nodemend import hostlist
+from nodemend.client import Client, ClientError
+from nodemend.errors import NodemendError
 from nodemend.text import printable
+from nodemend_cli import advice
 from nodemend_cli.options import aggregator
+from nodemend_cli.output import say
 
-yes = click.option("-y", "--yes", is_flag=True, help="Do not ask. Only a terminal is ever asked.")
+Answer = TypeVar("Answer")
+PATIENCE = 60.0  # seconds for an order, which may be for a whole fleet
+_UNBOUNDED = 1 << 24  # a question names every node that it is about
+
+
+@dataclasses.dataclass(frozen=True)
+class Caution:
+    dry_run: bool = False
+    yes: bool = False
+
+    @property
+    def asks(self) -> bool:
+        return not (self.dry_run or self.yes) and sys.stdin is not None and sys.stdin.isatty()
+
+    def agreed(self, deed: str) -> bool:
+        """Whether to go on with a deed such as `hold 2 nodes, gpu[1-2]`. A no ends the command."""
+        deed = printable(deed, _UNBOUNDED)
+        if self.dry_run:
+            say(f"Would {deed}. Nothing is changed.")
+        elif self.asks and not click.confirm(f"{deed[0].upper()}{deed[1:]}?", err=True):
+            click.echo("Nothing is changed.", err=True)
+            sys.exit(1)
+        return not self.dry_run
+
+    def give(self, client: Client, order: Callable[[Client], Answer], deed: Callable[[Answer], str]) -> Answer:
+        """Refusals come before the question. A dry run ends the command here."""
+        if (self.dry_run or self.asks) and not self.agreed(deed(rehearse(client, order))):
+            sys.exit(0)
+        return carry_out(client, order)
+
+
+def rehearse(client: Client, order: Callable[[Client], Answer]) -> Answer:
+    try:
+        return order(client.dry_run())
+    except ClientError as error:
+        if error.code != grpc.StatusCode.UNIMPLEMENTED:
+            raise
+        problem = "the aggregator is too old for a dry run, which also comes before a question"
+        raise NodemendError(f"{problem}; upgrade it, or give the order untried with --yes") from None
+
+
+def carry_out(client: Client, order: Callable[[Client], Answer]) -> Answer:
+    try:
+        return order(client)
+    except ClientError as error:
+        if error.code != grpc.StatusCode.DEADLINE_EXCEEDED and "the connection was lost" not in str(error):
+            raise
+        raise NodemendError(
+            f"{error}. The order may have been carried out: see `nodemend history --since 10m`"
+        ) from None
+
+
+def cautious(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command one `caution`."""
+
+    @functools.wraps(command)
+    def call(dry_run: bool, yes: bool, **others: Any) -> Any:
+        return command(caution=Caution(dry_run, yes), **others)
+
+    dry_run = click.option("--dry-run", is_flag=True, help="Say what would happen or be refused, and change nothing.")
+    yes = click.option("-y", "--yes", is_flag=True, help="Do not ask. Only a terminal is ever asked.")
+    return dry_run(yes(call))
 
 
 def options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,13 +89,29 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
     return reason(aggregator(command))
 
 
-def confirm(question: str, sure: bool) -> None:
-    if sys.stdin.isatty() and not sure:
-        click.confirm(printable(question), abort=True)
+def counted(names: Collection[str]) -> str:
+    return f"{amount(len(names), 'node')} ({hostlist.fold(names)})"
+
+
+def amount(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+class _Advising(Client):
+    """A failure that ends its `with` says what to do next."""
+
+    def __exit__(self, *raised: object) -> None:
+        self.close()
+        if isinstance(error := raised[1], ClientError) and (step := advice.after(error)):
+            raise ClientError(f"{error}. {step}", error.code) from None
 
 
 def client(address: str, timeout: float = 10.0) -> Client:
-    return Client(address, timeout=timeout, by=signer(), tls_dir=click.get_current_context().meta["tls_dir"])
+    tls_dir = click.get_current_context().meta["tls_dir"]
+    try:
+        return _Advising(address, timeout=timeout, by=signer(), tls_dir=tls_dir)
+    except NodemendError as error:
+        raise NodemendError(f"{error}. {advice.about_tls_dir()}") from None
 
 
 def signer() -> str:

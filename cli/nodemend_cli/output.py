@@ -1,4 +1,4 @@
-"""Prints API messages for programs."""
+"""Prints API messages for programs, and single lines for people."""
 
 import json
 
@@ -6,6 +6,18 @@ import click
 import yaml
 from google.protobuf import json_format
 from google.protobuf.message import Message
+
+from nodemend.text import printable
+
+_LINE = 1 << 24  # characters; a host list is never cut, since it may be copied into the next command
+
+
+def say(line: str) -> None:
+    click.echo(printable(line, _LINE))
+
+
+def warn(line: str) -> None:
+    click.echo(f"warning: {printable(line, 2000)}", err=True)
 
 
 def emit(message: Message, form: str, *, only: str = "", streaming: bool = False) -> None:

@@ -1,14 +1,15 @@
 """What `replay` and `config check --aggregator` print for people."""
 
+import collections
 from collections.abc import Callable, Iterator, Sequence
 
-from rich.console import RenderableType
-
+from nodemend import hostlist
 from nodemend.policy import title
 from nodemend.text import printable, word
 from nodemend.v1 import trial_pb2 as pb
 from nodemend_cli import charts
-from nodemend_cli.tables import clock, table
+from nodemend_cli.layout import Table
+from nodemend_cli.tables import Part, clock
 
 LISTED = 20  # rows of a list; -o json has them all
 CAVEAT = """\
@@ -42,11 +43,11 @@ _TREATMENT: dict[str, Callable[[pb.Treatment], str]] = {
 }
 
 
-def of_replays(replays: Sequence[pb.Replay], different: Sequence[str], width: int) -> Iterator[RenderableType]:
+def of_replays(replays: Sequence[pb.Replay], different: Sequence[str], width: int) -> Iterator[Part]:
     first = replays[0]
     yield f"{first.faults:,} faults in a fleet of {first.nodes:,}, {clock(first.start_time)} to {clock(first.end_time)}"
     rows = [(label, *(_number(figure(replay)) for replay in replays)) for label, figure in _FIGURES.items()]
-    yield table(["", *map(charts.name, replays)], rows)
+    yield Table(["", *map(charts.name, replays)], rows)
     for replay in replays:
         yield charts.text(replay, charts.scale(replays), width)
         if replay.outages:
@@ -54,15 +55,15 @@ def of_replays(replays: Sequence[pb.Replay], different: Sequence[str], width: in
                 (o.trouble, str(len(o.nodes)), clock(o.start_time), clock(o.end_time) if o.end_time.seconds else "-")
                 for o in replay.outages[:LISTED]
             ]
-            yield table(["OUTAGE", "NODES", "START", "END"], rows)
+            yield Table(["OUTAGE", "NODES", "START", "END"], rows)
         if replay.repeat_offenders:
-            yield f"Repeat offenders: {', '.join(replay.repeat_offenders[:LISTED])}{_more(replay.repeat_offenders)}"
+            yield f"Repeat offenders: {hostlist.brief(replay.repeat_offenders)}"
     if len(replays) > 1:
         yield from _differences(replays, different)
     yield CAVEAT
 
 
-def _differences(replays: Sequence[pb.Replay], names: Sequence[str]) -> Iterator[RenderableType]:
+def _differences(replays: Sequence[pb.Replay], names: Sequence[str]) -> Iterator[Part]:
     def cell(name: str, show: Callable[[pb.Treatment], str]) -> str:
         return " -> ".join(dict.fromkeys(show(side.get(name, pb.Treatment())) for side in sides))
 
@@ -70,18 +71,21 @@ def _differences(replays: Sequence[pb.Replay], names: Sequence[str]) -> Iterator
     shown = f"; these are the first {LISTED}" if len(names) > LISTED else ""
     yield f"Nodes treated differently: {len(names)}{shown}"
     if names:
-        yield table(
+        yield Table(
             ["NODE", *_TREATMENT], [(n, *(cell(n, show) for show in _TREATMENT.values())) for n in names[:LISTED]]
         )
 
 
-def of_preview(preview: pb.PreviewConfigResponse) -> Iterator[RenderableType]:
+def of_preview(preview: pb.PreviewConfigResponse) -> Iterator[Part]:
     before, after = _reach(preview.before), _reach(preview.after)
     yield f"Now:  {before}\nThen: {'the same' if after == before else after}"
     shown = f"; these are the first {len(preview.changes)}" if preview.changed_nodes > len(preview.changes) else ""
     yield f"Nodes that would change right now: {preview.changed_nodes}{shown}"
+    alike = collections.defaultdict(list)
     for change in preview.changes:
-        yield f"{change.node}\n  now:  {_outlook(change.before)}\n  then: {_outlook(change.after)}"
+        alike[f"  now:  {_outlook(change.before)}\n  then: {_outlook(change.after)}"].append(change.node)
+    for text, names in alike.items():
+        yield f"{hostlist.fold(names)}\n{text}"
 
 
 def _reach(reach: pb.Reach) -> str:
@@ -97,7 +101,3 @@ def _outlook(outlook: pb.Outlook) -> str:
 
 def _number(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.1f}"
-
-
-def _more(items: Sequence[object]) -> str:
-    return f" and {len(items) - LISTED} more" if len(items) > LISTED else ""

@@ -1,8 +1,11 @@
 """Both services over real gRPC on loopback, with the real store and the Python client."""
 
 import asyncio
+import concurrent.futures
 import contextlib
+import functools
 import queue
+import sqlite3
 import threading
 from datetime import timedelta
 
@@ -11,15 +14,22 @@ import pytest
 from google.protobuf import json_format
 
 from nodemend import limits
+from nodemend.adapters import Standing
 from nodemend.client import Client, ClientError
+from nodemend.errors import NodemendError
 from nodemend.text import word
 from nodemend.v1 import agent_pb2, fault_pb2
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.agent_pb2 import ConnectRequest
 from nodemend.v1.agent_pb2_grpc import AgentServiceStub
-from nodemend.v1.cluster_pb2_grpc import ClusterServiceStub
+from nodemend.v1.cluster_pb2_grpc import (
+    ClusterServiceServicer,
+    ClusterServiceStub,
+    add_ClusterServiceServicer_to_server,
+)
 from nodemend_aggregator import paging
 from nodemend_aggregator.aggregator import start
+from nodemend_cli.selection import Selection
 from tests.support.builders import config, full_disk, hello, report, rule, xid
 from tests.support.processes import eventually
 
@@ -42,11 +52,11 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving(settings):
+def serving(settings, **parts):
     started, stop = queue.SimpleQueue(), threading.Event()
 
     async def serve():
-        async with start(settings) as aggregator:
+        async with start(settings, **parts) as aggregator:
             started.put(aggregator.address)
             await asyncio.to_thread(stop.wait)
 
@@ -110,6 +120,133 @@ def test_filters(tmp_path):
         assert served.names(attention=True) == ["gpu-1"]
         cluster = served.client.cluster()
         assert (cluster.nodes, cluster.healthy, cluster.degraded) == (3, 2, 1)
+
+
+def test_exact_names_are_not_limited_as_patterns_are(served):
+    served.tell("n7", labels={"rack": "a"})
+    served.tell("n8")
+    many = [f"n{number}" for number in range(10_000)]
+    assert served.names(names=many) == served.client.names(pb.NodeFilter(names=many)).names == ["n7", "n8"]
+    assert served.names(names=many, selector="rack notin (a,b)") == ["n8"]
+
+
+class Labelling:
+    """A scheduler that has labels, and to which nothing is done."""
+
+    publishers, relay, membership, unreadable = (), None, None, ""
+
+    def __init__(self, **labels):
+        self.labels, self._started = labels, queue.SimpleQueue()
+
+    def problems(self):
+        return []
+
+    def standing(self, name):
+        return Standing(name, name, labels=self.labels[name]) if name in self.labels else None
+
+    async def run(self, changed):
+        changed(None)
+        self._started.put(functools.partial(asyncio.get_running_loop().call_soon_threadsafe, changed))
+        await asyncio.Event().wait()
+
+    @functools.cached_property
+    def announce(self):
+        return self._started.get(timeout=30)
+
+
+def test_a_selector_sees_the_schedulers_labels_which_win_and_a_watch_follows_them(tmp_path):
+    scheduler = Labelling(a={"pool": "h100", "zone": "1"}, b={"pool": "a100"})
+    with serving(config(tmp_path), scheduler=scheduler) as served:
+        served.tell("a", labels={"pool": "a100", "rack": "r"})
+        served.tell("b")
+        assert served.names(selector="pool=a100") == served.names(labels={"pool": "a100"}) == ["b"]
+        assert served.names(selector="zone,rack=r") == ["a"]
+        steps = served.client.watch(pb.NodeFilter(selector="pool=a100"))
+        assert next(step for step in steps if step.synced)
+        scheduler.labels = {"a": {"pool": "a100"}, "b": {}}
+        scheduler.announce(None)
+        assert next(step.removed for step in steps if step.removed) == "b"
+        scheduler.labels["b"] = {"pool": "a100"}
+        scheduler.announce("b")
+        assert next(step for step in steps if step.node.name == "b")
+
+
+def test_no_order_goes_by_labels_while_the_scheduler_cannot_be_read(tmp_path):
+    scheduler = Labelling()
+    scheduler.unreadable = "cannot read Nodes"
+    with serving(config(tmp_path), scheduler=scheduler) as served:
+        served.tell("a")
+        with pytest.raises(NodemendError, match="so name the nodes: cannot read Nodes"):
+            Selection(selectors=["!precious"]).to_order(served.client)
+        assert Selection(["a"]).to_order(served.client) == ["a"]
+
+
+def test_a_rehearsal_answers_as_the_order_would_and_writes_nothing(tmp_path):
+    def stored():
+        with contextlib.closing(sqlite3.connect(tmp_path / "nodemend.db")) as db:
+            return list(db.iterdump())
+
+    with serving(config(tmp_path)) as served:
+        served.tell("n1", xid(79), xid(48))
+        eventually(lambda: served.client.node("n1").plan.reason)
+        before, dry = (stored(), served.client.node("n1")), served.client.dry_run()
+        assert dry.clear("n1", pardon=True) == 2
+        dry.hold("n1", reason="smoke")
+        dry.maintain("n1", duration=timedelta(hours=1))
+        dry.release("n1")
+        dry.forget("n1")
+        dry.pause()
+        assert [each.serial for each in dry.revoke(serials=["ab"])] == ["AB"]
+        with pytest.raises(ClientError, match="n1: no scheduler is configured"):
+            dry.recover("n1")
+        with pytest.raises(ClientError, match="there is no dry run"):
+            dry.run_checks("n1")
+        assert (stored(), served.client.node("n1")) == before
+        assert not served.client.cluster().HasField("pause")
+        assert served.client.clear("n1") == 2
+
+
+def test_an_older_aggregator_carries_out_no_dry_run_and_selects_no_node():
+    held = []
+
+    class Older(ClusterServiceServicer):
+        def HoldNodes(self, request, context):
+            held.extend(request.nodes)
+            return pb.HoldNodesResponse()
+
+        def ListNodes(self, request, context):
+            return pb.ListNodesResponse(nodes=[pb.Node(name="n1")])
+
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(1))
+    add_ClusterServiceServicer_to_server(Older(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    with Client(f"127.0.0.1:{port}") as client:
+        with pytest.raises(ClientError, match="knows this call"):
+            client.dry_run().hold("n1", reason="tried")
+        with pytest.raises(ClientError, match="knows this call"):
+            Selection(selectors=["pool=a"]).to_order(client)
+        client.hold(*Selection(["n1"]).to_order(client), reason="meant")
+    server.stop(None)
+    assert held == ["n1"]
+
+
+def test_the_time_of_a_nodes_health_moves_only_with_its_health_and_survives_a_restart(tmp_path):
+    def since():
+        return served.client.node("n1").health_time.ToNanoseconds()
+
+    with serving(config(tmp_path)) as served:
+        served.tell("n1")
+        healthy = since()
+        served.tell("n1", xid(13))
+        assert since() == healthy > 0
+        served.tell("n1", xid(79))
+        degraded = since()
+        served.client.hold("n1", reason="smoke")
+    with serving(config(tmp_path)) as served:
+        assert since() == degraded > healthy
+        served.client.clear("n1")
+        assert since() > degraded
 
 
 def test_pages_miss_nothing_when_nodes_come_and_go_between_them(served):
@@ -192,6 +329,8 @@ def test_a_call_with_one_unknown_node_changes_no_other(served):
     [
         ("ListNodes", pb.ListNodesRequest(page_token="junk"), "INVALID_ARGUMENT"),
         ("ListNodes", pb.ListNodesRequest(filter=pb.NodeFilter(names=["*"] * 1001)), "INVALID_ARGUMENT"),
+        ("ListNodeNames", pb.ListNodeNamesRequest(filter=pb.NodeFilter(selector=" ")), "INVALID_ARGUMENT"),
+        ("RehearseOrder", pb.RehearseOrderRequest(), "INVALID_ARGUMENT"),
         ("ListHistory", pb.ListHistoryRequest(page_token="after:n1"), "INVALID_ARGUMENT"),
         ("ClearFaults", pb.ClearFaultsRequest(), "INVALID_ARGUMENT"),
         ("ClearFaults", pb.ClearFaultsRequest(nodes=["n1"], ids=["xid:1"]), "NOT_FOUND"),

@@ -24,7 +24,10 @@ def test_lists_are_created_and_deleted_and_each_member_that_fails_is_named(slurm
     shown = [hpc.show("d042")[key] for key in ("CPUTot", "Gres", "NodeAddr", "Partitions")]
     assert shown == ["16", "gpu:8", "10.77.1.42", "all,ib"]
 
+    tried = hpc.run("slurm", "create", "d[099-106]", "State=cloud", "--dry-run")
+    assert tried.stdout == "Would create 3 nodes (d[101-103]) in Slurm. Nothing is changed.\n"
     partly = hpc.run("slurm", "create", "d[099-106]", "State=cloud", "-o", "json")
+    assert (tried.returncode, tried.stderr) == (2, partly.stderr)
     assert (partly.returncode, json.loads(partly.stdout)["created"]) == (2, "d[101-103]")
     assert partly.stderr.splitlines() == [
         "nodemend: d[099-100]: it exists already, and is left as it is",
@@ -33,6 +36,10 @@ def test_lists_are_created_and_deleted_and_each_member_that_fails_is_named(slurm
     assert "CLOUD" in hpc.state("d101")
     assert "MaxNodeCount error 104 of 104 are used" in " ".join(hpc.run("slurm", "doctor").stdout.split())
 
+    tried = hpc.run("slurm", "delete", "d[001-104],static1", "--dry-run")
+    assert (tried.returncode, tried.stdout.partition(" from")[0]) == (2, "Would delete 103 nodes (d[001-103])")
+    assert "static1: it is static" in tried.stderr
+    assert "delete by" not in hpc.run("history", "d042").stdout
     partly = hpc.run("slurm", "delete", "d[001-104]", "--reason", "sold")
     assert (partly.stdout, partly.stderr) == ("Deleted d[001-103].\n", "nodemend: d104: Slurm has no such node\n")
     assert names(slurm) == ["static1"]

@@ -54,7 +54,10 @@ def test_the_store_of_each_release_moves_to_postgresql_whole(place, tmp_path, fi
     with database.own_state_dir(tmp_path / "state"):
         assert "another aggregator is using" in store("move", *flags)
     assert "Run `nodemend store move`" in nodemend("aggregator", *flags, "--listen", "127.0.0.1:0").stderr
+    assert store("move", *flags, "--dry-run") == ""
+    assert not (tmp_path / "state" / database.MOVED).exists()
     assert store("move", *flags) == ""
+    assert "the store is not empty" in store("move", *flags, "--dry-run")
     assert read(opening) == stores.expected(file)
     assert (tmp_path / "state/nodemend.db").read_bytes() == file.read_bytes()
     assert "the store is not empty" in store("move", *flags)

@@ -1,23 +1,24 @@
-"""`nodes`, `faults`, `watch`, `explain` and `history`, which only read."""
+"""`nodes`, `faults`, `explain` and `history`, which only read."""
 
+import sys
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 import click
-import grpc
 
-from nodemend import explanation
-from nodemend.client import ClientError
-from nodemend.config import NodeName
+from nodemend import explanation, hostlist
+from nodemend.client import Client
+from nodemend.errors import NodemendError
 from nodemend.export import write as export_line
-from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.fault_pb2 import Verdict
 from nodemend.values import Kind, Seconds
-from nodemend_cli import options, orders, tables
-from nodemend_cli.output import emit
+from nodemend_cli import options, orders, past, tables
+from nodemend_cli.help import examples
+from nodemend_cli.output import emit, say, warn
+from nodemend_cli.selection import Selection, for_reading
 
 _HEALTH = ["healthy", "degraded", "unhealthy", "unknown"]
 _kinds = click.option(
@@ -25,143 +26,169 @@ _kinds = click.option(
 )
 
 
-def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    wanted: list[Callable[..., Any]] = [
-        click.argument("names", nargs=-1, metavar="[PATTERN]..."),
-        click.option("--attention", is_flag=True, help="Only nodes that need a person."),
-        click.option(
-            "--health", multiple=True, type=click.Choice(_HEALTH, case_sensitive=False), help="Only such nodes."
-        ),
-        click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only nodes with this label."),
-        _kinds,
-        options.aggregator,
-        options.output,
-    ]
-    for option in wanted:
-        command = option(command)
-    return command
-
-
-def _filter(names: list[str], attention: bool, health: list[str], labels: list[str], kinds: list[str]) -> pb.NodeFilter:
-    if bad := [label for label in labels if "=" not in label]:
-        raise click.BadParameter(f"{bad[0]!r} is not KEY=VALUE", param_hint="--label")
-    return pb.NodeFilter(
-        names=map(printable, names),
-        attention=attention,
-        health=[pb.Health.Value(f"HEALTH_{name.upper()}") for name in health],
-        labels=dict(printable(label).split("=", 1) for label in labels),
-        kinds=kinds,
+def filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Those that `node_filter` takes."""
+    attention = click.option("--attention", is_flag=True, help="Only nodes that need a person.")
+    health = click.option(
+        "--health", multiple=True, type=click.Choice(_HEALTH, case_sensitive=False), help="Only such nodes."
     )
+    return for_reading(attention(health(_kinds(command))))
 
 
-def _warn(cluster: pb.GetClusterResponse) -> None:
-    for warning in explanation.warnings(cluster, time.time()):
-        click.echo(f"warning: {warning}", err=True)
+def node_filter(
+    client: Client, selection: Selection, attention: bool, health: list[str], kinds: list[str]
+) -> pb.NodeFilter:
+    where = selection.to_read(client).where()
+    where.attention = attention
+    where.health.extend(pb.Health.Value(f"HEALTH_{name.upper()}") for name in health)
+    where.kinds.extend(kinds)
+    return where
 
 
-@click.command()
-@_filter_options
-def nodes(address: str, output: str, **filters: Any) -> None:
-    """List nodes and their health."""
+def _warn(client: Client) -> None:
+    for warning in explanation.warnings(client.cluster(), time.time()):
+        warn(warning)
+
+
+@click.command(
+    epilog=examples(
+        "nodemend nodes --attention # What needs you",
+        "nodemend nodes 'gpu[001-064],login1'",
+        "nodemend nodes 'gpu*' -l 'pool=a100,zone notin (a,b)' --health degraded",
+        "nodemend nodes --kind xid --hostlist # For sinfo -n, pdsh -w or another command",
+    )
+)
+@filter_options
+@click.option(
+    "--hostlist", "folded", is_flag=True, help="Print only their names, as a host list. Exits 1 if there are none."
+)
+@options.timestamps
+@options.aggregator
+@options.output
+def nodes(folded: bool, timestamps: bool, address: str, output: str, **filters: Any) -> None:
+    """List nodes, their health, and for how long they have had it."""
+    if folded and output != "table":
+        raise click.UsageError("give --hostlist or --output, and not both")
     with orders.client(address) as client:
-        listed = list(client.nodes(_filter(**filters)))
-        _warn(client.cluster())
+        where = node_filter(client, **filters)
+        if folded:
+            if not (names := client.names(where).names):
+                sys.exit(1)  # some programs take an empty list for all nodes
+            say(hostlist.fold(names))
+            return
+        listed = list(client.nodes(where))
+        _warn(client)
     if output == "table":
-        tables.show(tables.nodes(listed) if listed else "No nodes.")
+        tables.show(tables.nodes(listed, timestamps) if listed else "No nodes.")
     else:
         emit(pb.ListNodesResponse(nodes=listed), output, only="nodes")
 
 
-@click.command()
-@_filter_options
-def faults(address: str, output: str, **filters: Any) -> None:
+@click.command(
+    epilog=examples(
+        "nodemend faults",
+        "nodemend faults 'gpu[001-064]' --kind xid --timestamps",
+        "nodemend faults -l pool=a100 -o json",
+    )
+)
+@filter_options
+@options.timestamps
+@options.aggregator
+@options.output
+def faults(timestamps: bool, address: str, output: str, **filters: Any) -> None:
     """List present faults, worst first."""
-    where = _filter(**filters)
     with orders.client(address) as client:
+        where = node_filter(client, **filters)
         found = list(client.nodes(where))
+        unmatched = not found and filters["selection"] and not client.names(filters["selection"].where()).names
+    if unmatched:
+        warn("no node has such a name or such labels")
     listed = [fault for node in found for fault in node.faults if not where.kinds or fault.kind in where.kinds]
     listed.sort(key=lambda fault: -fault.level)
     if output == "table":
-        tables.show(tables.faults(listed, {node.name: tables.name(node) for node in found}) if listed else "No faults.")
+        names = {node.name: tables.name(node) for node in found}
+        tables.show(tables.faults(listed, names, timestamps) if listed else "No faults.")
     else:
         emit(Verdict(faults=listed), output, only="faults")
 
 
-@click.command()
-@_filter_options
-def watch(address: str, output: str, **filters: Any) -> None:
-    """Print each node, and then each change as it happens."""
-    shown: dict[str, str] = {}
-    with orders.client(address) as client:
-        for step in client.watch(_filter(**filters)):
-            if output != "table":
-                emit(step, output, streaming=True)
-            elif not step.synced:
-                node = step.node
-                name = step.removed or node.name
-                remarks = explanation.remarks(node, time.time())
-                state = f"{word(node, 'health'):9}  {word(node, 'agent_state'):12}  {remarks}"
-                line = f"{name}  removed" if step.removed else f"{tables.name(node)}  {state}"
-                if shown.get(name) != line:  # a repeat of a fault changes only its count
-                    shown[name] = line
-                    click.echo(f"{time.strftime('%H:%M:%S')}  {printable(line, 2000)}")
-
-
-@click.command()
-@click.argument("node", type=options.Parsed(NodeName, "NODE"))
+@click.command(
+    short_help="Say what is wrong with a node, and what happens next.",
+    epilog=examples("nodemend explain gpu017", "nodemend explain 'gpu[017-020]'", "nodemend explain gpu017 -o json"),
+)
+@for_reading
 @options.aggregator
 @options.output
-def explain(node: str, address: str, output: str) -> None:
-    """Say what is wrong with a node, what happens next, and what is in the way."""
+def explain(selection: Selection, address: str, output: str) -> None:
+    """Say what is wrong with nodes, what happens next, and what is in the way."""
+    if not selection:
+        raise click.UsageError("name a node; `nodemend nodes --attention` lists those that need you")
     with orders.client(address) as client:
-        try:
-            found = client.node(node)
-        except ClientError as error:
-            past = client.recoveries(node) if error.code == grpc.StatusCode.NOT_FOUND and output == "table" else ()
-            if not (own := [recovery for recovery in past if recovery.node == node]):
-                raise
-            click.echo(tables.explained(*explanation.of_departed(own[-1], time.time())))
-            return
-        _warn(client.cluster())
+        departed = past.last_recoveries(client, selection.unknown(client)) if output == "table" else []
+        found = list(client.nodes(selection.to_read(client, [each.node for each in departed]).where()))
+        _warn(client)
+    if not (found or departed):
+        raise NodemendError("no node has such a name or such labels; `nodemend nodes` lists them")
     if output == "table":
-        click.echo(tables.explained(*explanation.of_node(found, time.time())))
+        now = time.time()
+        told = [*(explanation.of_node(n, now) for n in found), *(explanation.of_departed(r, now) for r in departed)]
+        tables.show_apart(tables.explained(*each) for each in told)
+    elif selection.single:
+        emit(found[0], output)
     else:
-        emit(found, output)
+        emit(pb.ListNodesResponse(nodes=found), output, only="nodes")
 
 
-@click.command()
-@click.argument("node", required=False, default="")
+@click.command(
+    short_help="List past and present faults, recoveries and orders.",
+    epilog=examples(
+        "nodemend history gpu017",
+        "nodemend history 'gpu[001-064]' --since 7d --kind xid --timestamps",
+        "nodemend history --export > faults.jsonl # For `nodemend replay`",
+    ),
+)
+@for_reading
 @click.option(
     "--since", type=options.Parsed(Seconds, "DURATION"), help="Only what was present within this time, such as 7d."
 )
 @_kinds
 @click.option("--export", is_flag=True, help="One fault a line, for `nodemend replay`.")
+@options.timestamps
 @options.aggregator
 @options.output
-def history(node: str, since: Seconds | None, kinds: list[str], export: bool, address: str, output: str) -> None:
+def history(
+    selection: Selection,
+    since: Seconds | None,
+    kinds: list[str],
+    export: bool,
+    timestamps: bool,
+    address: str,
+    output: str,
+) -> None:
     """List past and present faults, recoveries and orders, oldest first."""
-    node, start = printable(node), datetime.now(UTC) - since.delta if since else None
+    start = datetime.now(UTC) - since.delta if since else None
     with orders.client(address) as client:
-        listed = client.history(node, since=start, kinds=kinds)
+        selection = selection.to_read(client, past.recorded(client, selection.unknown(client)))
+        covers = selection.test(client)
+        names = [] if selection.patterns else list(selection.names)
+        listed = past.gather(names, lambda name: client.history(name, since=start, kinds=kinds))
+        faults = (fault for fault in listed if covers(fault.node))
         if export:
-            labels = {
-                each.name: {**each.labels, **each.scheduler_labels}
-                for each in client.nodes(pb.NodeFilter(names=[node] * bool(node)))
-            }
-            for fault in listed:
+            labels = {each.name: {**each.labels, **each.scheduler_labels} for each in client.nodes(selection.where())}
+            for fault in faults:
                 click.echo(export_line(fault, labels.get(fault.node, {})))
             return
-        past = pb.History(faults=listed)
+        found = pb.History(faults=faults)
         if not kinds:
-            past.recoveries.extend(client.recoveries(node, since=start))
-            past.orders.extend(client.orders(node, since=start))
-        if output != "table":
-            emit(past, output)
-            return
-        if node and not past.ListFields():
-            client.node(node)  # a mistyped name must not pass for a clean record
-    tables.show(tables.history(past.faults) if past.faults else "No faults are recorded.")
-    if past.recoveries:
-        tables.show("", tables.recoveries(past.recoveries))
-    if past.orders:
-        tables.show("", tables.orders(past.orders))
+            recoveries = past.gather(names, lambda name: client.recoveries(name, since=start))
+            found.recoveries.extend({r.id: r for r in recoveries if covers(r.node) or covers(r.replacement)}.values())
+            given = past.gather(names, lambda name: client.orders(name, since=start))
+            found.orders.extend(order for order in given if covers(order.node))
+    if output != "table":
+        emit(found, output)
+        return
+    tables.show(tables.history(found.faults, timestamps) if found.faults else "No faults are recorded.")
+    if found.recoveries:
+        tables.show("", tables.recoveries(found.recoveries, timestamps))
+    if found.orders:
+        tables.show("", tables.orders(found.orders, timestamps))

@@ -12,16 +12,28 @@ from nodemend.errors import NodemendError
 from nodemend.kinds import among
 from nodemend.policy import serious
 from nodemend.v1.fault_pb2 import CHECK_STATE_OK, Verdict
-from nodemend_cli import options
+from nodemend_cli import completing, options
+from nodemend_cli.help import examples
 from nodemend_cli.output import emit
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "nodemend check",
+        "nodemend check --check gpu --check infiniband",
+        "nodemend check --policy aggregator.yaml -o json # Judged as your cluster would",
+    )
+)
 @options.config
 @options.policy
 @options.sources
 @click.option(
-    "--check", "names", multiple=True, metavar="NAME", help="Only this check. dcgm-diag runs only when named."
+    "--check",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=completing.checks,
+    help="Only this check. dcgm-diag runs only when named.",
 )
 @options.output
 def check(config_file: Path | None, policy_file: Path | None, names: list[str], output: str, **flags: object) -> None:
@@ -45,8 +57,14 @@ def check(config_file: Path | None, policy_file: Path | None, names: list[str], 
     sys.exit(1 if serious(verdict.faults) else 0)
 
 
-@click.command()
-@click.argument("file", metavar="FILE|-")
+@click.command(
+    epilog=examples(
+        "dmesg | nodemend scan -",
+        "journalctl -k -b -1 | nodemend scan - # The boot before this one",
+        "nodemend scan /var/log/kern.log -o json",
+    )
+)
+@click.argument("file", type=options.INPUT, metavar="FILE|-")
 @options.policy
 @options.output
 def scan(file: str, policy_file: Path | None, output: str) -> None:

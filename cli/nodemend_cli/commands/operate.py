@@ -1,126 +1,241 @@
 """The commands that change something. Each order is recorded with who gave it, and why."""
 
+import collections
+import time
+
 import click
 
-from nodemend.config import NodeName
+from nodemend import hostlist
+from nodemend.client import Client
+from nodemend.explanation import signed
 from nodemend.policy import serious, title
-from nodemend.text import printable, span
-from nodemend.v1.cluster_pb2 import Node
+from nodemend.text import ago, printable, span
+from nodemend.v1.cluster_pb2 import Node, NodeFilter
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART
 from nodemend.values import Seconds
-from nodemend_cli import options, orders
+from nodemend_cli import completing, options, orders
+from nodemend_cli.help import examples
+from nodemend_cli.orders import PATIENCE, Caution, amount, counted
+from nodemend_cli.output import say
+from nodemend_cli.selection import Selection, for_orders
 
-_nodes = click.argument("nodes", nargs=-1, required=True, type=options.Parsed(NodeName, "NODE"), metavar="NODE...")
 
-
-@click.command()
-@_nodes
+@click.command(
+    epilog=examples(
+        "nodemend hold gpu017 --reason 'smells of smoke'",
+        "nodemend hold 'gpu[001-064],login1' --reason 'new switch'",
+        "nodemend hold -l rack=r12 --reason 'water leak' --dry-run # See which nodes that would be",
+    )
+)
+@for_orders
 @click.option("--reason", required=True, type=printable, metavar="TEXT", help="Why, for the record.")
+@orders.cautious
 @options.aggregator
-def hold(nodes: list[str], reason: str, address: str) -> None:
+def hold(selection: Selection, reason: str, caution: Caution, address: str) -> None:
     """Keep nodes out of service until they are released. Their work and their power are left alone."""
-    with orders.client(address) as client:
-        client.hold(*nodes, reason=reason)
-    click.echo(f"Holding {', '.join(nodes)}.")
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+        caution.give(client, lambda c: c.hold(*nodes, reason=reason), lambda _: f"hold {counted(nodes)} out of service")
+    say(f"Holding {hostlist.fold(nodes)}.")
 
 
-@click.command()
-@_nodes
+@click.command(
+    epilog=examples(
+        "nodemend maintain gpu017 --for 2h --reason 'new fans'",
+        "nodemend maintain -l 'pool=a100,zone in (a,b)' --for 30m --reason 'driver upgrade'",
+    )
+)
+@for_orders
 @click.option("--for", "duration", required=True, type=options.Parsed(Seconds, "DURATION"), help="Such as 2h.")
+@orders.cautious
 @orders.options
-def maintain(nodes: list[str], duration: Seconds, reason: str, address: str) -> None:
-    """Record these nodes' faults, but touch nothing."""
-    with orders.client(address) as client:
-        client.maintain(*nodes, duration=duration.delta, reason=reason)
-    click.echo(f"Leaving {', '.join(nodes)} alone for {span(duration)}.")
+def maintain(selection: Selection, duration: Seconds, caution: Caution, reason: str, address: str) -> None:
+    """Record nodes' faults, but touch nothing."""
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+        caution.give(
+            client,
+            lambda c: c.maintain(*nodes, duration=duration.delta, reason=reason),
+            lambda _: f"leave {counted(nodes)} alone for {span(duration)}, whatever fails there",
+        )
+    say(f"Leaving {hostlist.fold(nodes)} alone for {span(duration)}.")
 
 
-@click.command()
-@_nodes
-@orders.yes
+@click.command(
+    epilog=examples(
+        "nodemend release 'gpu[001-064]' --reason 'the switch is in'",
+        "nodemend release gpu017 --dry-run # Would it end a hold, or waive a fault?",
+    )
+)
+@for_orders
+@orders.cautious
 @orders.options
-def release(nodes: list[str], yes: bool, reason: str, address: str) -> None:
+def release(selection: Selection, caution: Caution, reason: str, address: str) -> None:
     """End a hold or a maintenance. With neither, end the recovery and accept the present faults."""
-    with orders.client(address) as client:
-        before = [client.node(name) for name in dict.fromkeys(nodes)]
-        if waived := [f"{node.name} with {faults}" for node in before if (faults := _waived(node))]:
-            orders.confirm(f"Leave {'; '.join(waived)} in service?", yes)
-        client.release(*nodes, reason=reason)
-    for node in before:
-        marks = {"the hold": node.HasField("hold"), "the maintenance": node.HasField("maintenance_end_time")}
-        done = [f"ended {mark}" for mark, present in marks.items() if present]
-        done = done or (["ending the recovery"] if node.recovery.phase else [])
-        done += [f"waived {faults}"] if (faults := _waived(node)) else []
-        click.echo(printable(f"{node.name}: {', and '.join(done) or 'there was nothing to release'}."))
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+        alike = collections.defaultdict(list)
+        for node in client.nodes(NodeFilter(names=nodes)):
+            alike[_effects_of_release(node)].append(node.name)
+        groups = {hostlist.fold(names): effects for effects, names in alike.items()}
+
+        def deed(_: None) -> str:
+            each = (
+                f"{f'on {names}, ' * (len(groups) > 1)}{' and '.join(to_do for to_do, _ in effects) or 'no change'}"
+                for names, effects in groups.items()
+            )
+            return f"release {counted(nodes)}: {'; '.join(each)}"
+
+        caution.give(client, lambda c: c.release(*nodes, reason=reason), deed)
+    for names, effects in groups.items():
+        say(f"{names}: {', and '.join(done for _, done in effects) or 'there was nothing to release'}.")
 
 
-def _waived(node: Node) -> str:
-    in_hand = node.HasField("hold") or node.HasField("maintenance_end_time")
-    return "" if in_hand else ", ".join(map(title, serious(node.faults)))
+def _effects_of_release(node: Node) -> tuple[tuple[str, str], ...]:
+    """Each as it is said beforehand, and afterwards."""
+    marks = {"the hold": node.HasField("hold"), "the maintenance": node.HasField("maintenance_end_time")}
+    effects = [(f"end {mark}", f"ended {mark}") for mark, present in marks.items() if present]
+    if not effects:
+        effects += [("end the recovery", "ending the recovery")] * bool(node.recovery.phase)
+        if faults := ", ".join(map(title, serious(node.faults))):
+            effects.append((f"leave in service with {faults}", f"waived {faults}"))
+    if node.HasField("repair"):
+        effects.append(("call off the repair that was ordered", "called off the repair that was ordered"))
+    return tuple(effects)
 
 
-@click.command()
-@_nodes
-@click.option("--fault", "ids", multiple=True, metavar="ID", help="Only this fault, as `nodemend faults` names it.")
+@click.command(
+    epilog=examples(
+        "nodemend clear gpu017 --reason 'reset the GPU'",
+        "nodemend clear gpu017 --fault xid:79:0000:3b:00 # Only that one",
+        "nodemend clear gpu017 --pardon --reason 'new baseboard' # It is no repeat offender any more",
+    )
+)
+@for_orders
+@click.option(
+    "--fault",
+    "ids",
+    multiple=True,
+    type=printable,
+    metavar="ID",
+    shell_complete=completing.faults,
+    help="Only this fault, as `nodemend faults` names it.",
+)
 @click.option("--pardon", is_flag=True, help="Also stop counting their failures so far, as after a part is swapped.")
+@orders.cautious
 @orders.options
-def clear(nodes: list[str], ids: list[str], pardon: bool, reason: str, address: str) -> None:
+def clear(selection: Selection, ids: list[str], pardon: bool, caution: Caution, reason: str, address: str) -> None:
     """End faults that you have dealt with. One that occurs again comes back."""
-    with orders.client(address) as client:
-        count = client.clear(*nodes, ids=list(map(printable, ids)), reason=reason, pardon=pardon)
-    click.echo(f"Cleared {count} fault{'' if count == 1 else 's'}." + " Earlier failures no longer count." * pardon)
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+        count = caution.give(
+            client,
+            lambda c: c.clear(*nodes, ids=ids, reason=reason, pardon=pardon),
+            lambda n: f"clear {amount(n, 'fault')} on {counted(nodes)}" + ", and pardon earlier failures" * pardon,
+        )
+    say(f"Cleared {amount(count, 'fault')}." + " Earlier failures no longer count." * pardon)
 
 
-@click.command()
-@_nodes
-@click.option("--check", "checks", multiple=True, metavar="NAME", help="Only this check.")
+@click.command(
+    epilog=examples(
+        "nodemend recheck 'gpu[001-008]'",
+        "nodemend recheck gpu017 --check dcgm-diag # The long test of the GPUs",
+    )
+)
+@for_orders
+@click.option(
+    "--check",
+    "checks",
+    multiple=True,
+    type=printable,
+    metavar="NAME",
+    shell_complete=completing.checks,
+    help="Only this check.",
+)
 @options.aggregator
-def recheck(nodes: list[str], checks: list[str], address: str) -> None:
+def recheck(selection: Selection, checks: list[str], address: str) -> None:
     """Have agents run their checks now."""
-    with orders.client(address) as client:
-        client.run_checks(*nodes, checks=list(map(printable, checks)))
-    click.echo("The checks have started.")
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+        client.run_checks(*nodes, checks=checks)
+    say(f"The checks have started on {hostlist.fold(nodes)}.")
 
 
-@click.command()
-@_nodes
+@click.command(
+    epilog=examples(
+        "nodemend recover gpu017 --dry-run # Is anything in the way?",
+        "nodemend recover 'gpu[017-018]' --reason 'stuck driver' # Restart them once their jobs have ended",
+        "nodemend recover gpu017 --replace --now # Move the jobs off, and get another machine",
+    )
+)
+@for_orders
 @click.option("--replace", is_flag=True, help="Replace the machines, instead of restarting them.")
 @click.option("--now", is_flag=True, help="Do not wait for jobs to end.")
-@orders.yes
+@orders.cautious
 @orders.options
-def recover(nodes: list[str], replace: bool, now: bool, yes: bool, reason: str, address: str) -> None:
+def recover(selection: Selection, replace: bool, now: bool, caution: Caution, reason: str, address: str) -> None:
     """Drain and restart nodes, in any mode and outside the budget."""
-    what = f"{'replace' if replace else 'restart'} {', '.join(nodes)}"
+    verb, remedy = ("replace", REMEDY_REPLACE) if replace else ("restart", REMEDY_RESTART)
     when = "without waiting for jobs" if now else "once jobs have ended"
-    orders.confirm(f"Drain and {what}, {when}?", yes)
-    with orders.client(address) as client:
-        client.recover(*nodes, remedy=REMEDY_REPLACE if replace else REMEDY_RESTART, urgent=now, reason=reason)
-    click.echo(f"Going to {what}, {when}.")
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+
+        def deed(_: None) -> str:
+            well = [node.name for node in client.nodes(NodeFilter(names=nodes)) if not serious(node.faults)]
+            warning = f", though no fault is known on {hostlist.fold(well)}" if well else ""
+            return f"drain and {verb} {counted(nodes)}, {when}{warning}"
+
+        caution.give(client, lambda c: c.recover(*nodes, remedy=remedy, urgent=now, reason=reason), deed)
+    say(f"Going to {verb} {hostlist.fold(nodes)}, {when}.")
 
 
-@click.command()
-@_nodes
+@click.command(
+    epilog=examples("nodemend forget 'gpu[060-064]' --reason 'sold'", "nodemend forget -l pool=old --dry-run")
+)
+@for_orders
+@orders.cautious
 @orders.options
-def forget(nodes: list[str], reason: str, address: str) -> None:
+def forget(selection: Selection, caution: Caution, reason: str, address: str) -> None:
     """Drop nodes that have left the cluster. Their history stays, and so does a cordon."""
-    with orders.client(address) as client:
-        client.forget(*nodes, reason=reason)
-    click.echo(f"Forgot {', '.join(nodes)}.")
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+        caution.give(client, lambda c: c.forget(*nodes, reason=reason), lambda _: f"forget {counted(nodes)}")
+    say(f"Forgot {hostlist.fold(nodes)}.")
 
 
-@click.command()
+@click.command(epilog=examples("nodemend pause --reason 'the network is down'"))
+@orders.cautious
 @orders.options
-def pause(reason: str, address: str) -> None:
-    """Halt every recovery where it stands."""
+def pause(caution: Caution, reason: str, address: str) -> None:
+    """Halt every recovery where it stands. It is the brake, and never asks."""
     with orders.client(address) as client:
-        client.pause(reason=reason)
-    click.echo("Recovery is paused. A machine that was stopped for a restart still gets its start.")
+        Caution(caution.dry_run, yes=True).give(
+            client, lambda c: c.pause(reason=reason), lambda _: f"pause recovery, {_under_way(client)}"
+        )
+    say("Recovery is paused. A machine that was stopped for a restart still gets its start.")
 
 
-@click.command()
+@click.command(epilog=examples("nodemend resume --reason 'the network is back'", "nodemend resume --dry-run"))
+@orders.cautious
 @orders.options
-def resume(reason: str, address: str) -> None:
+def resume(caution: Caution, reason: str, address: str) -> None:
     """End a pause."""
     with orders.client(address) as client:
-        client.resume(reason=reason)
-    click.echo("Recovery goes on.")
+
+        def deed(_: None) -> str:
+            cluster = client.cluster()
+            if not cluster.HasField("pause"):
+                return "resume recovery, which is not paused"
+            since = f"halted {ago(cluster.pause.time, time.time())} ({signed(cluster.pause)})"
+            return f"resume recovery, {since}, {_under_way(client)}"
+
+        caution.give(client, lambda c: c.resume(reason=reason), deed)
+    say("Recovery goes on.")
+
+
+def _under_way(client: Client) -> str:
+    nodes = list(client.nodes())
+    recovering = [node.name for node in nodes if node.recovery.phase]
+    faulty = [node.name for node in nodes if serious(node.faults) and not node.recovery.phase]
+    waiting = f" and {counted(faulty)} faulty but not in recovery" if faulty else ""
+    return f"with {counted(recovering) if recovering else 'no node'} in recovery{waiting}"

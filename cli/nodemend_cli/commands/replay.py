@@ -12,11 +12,18 @@ from nodemend.config import AggregatorConfig, noded_levels_of
 from nodemend.errors import NodemendError
 from nodemend.text import printable
 from nodemend_cli import options
+from nodemend_cli.help import examples
 from nodemend_cli.output import emit
 
 
-@click.command()
-@click.argument("file", metavar="FILE|-")
+@click.command(
+    short_help="Show what a configuration would have done with past faults.",
+    epilog=examples(
+        "nodemend history --export | nodemend replay - --nodes 400 # What would enforce have done?",
+        "nodemend replay faults.jsonl --config old.yaml --config new.yaml --svg out.svg # Compare two",
+    ),
+)
+@click.argument("file", type=options.INPUT, metavar="FILE|-")
 @click.option(
     "--config",
     "config_files",

@@ -4,29 +4,37 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 import click
-from rich.console import RenderableType
 
-from nodemend import reports
-from nodemend.config import NodeName
+from nodemend import hostlist, reports
 from nodemend.policy import serious, title
 from nodemend.text import printable, span, word
 from nodemend.v1.fault_pb2 import Fault
 from nodemend.v1.report_pb2 import FleetReport, NodeReport
 from nodemend.values import Moment
 from nodemend_cli import options, orders, tables
-from nodemend_cli.output import emit
-from nodemend_cli.tables import clock, table
+from nodemend_cli.help import examples
+from nodemend_cli.layout import Table
+from nodemend_cli.output import emit, warn
+from nodemend_cli.selection import Selection, for_reading
+from nodemend_cli.tables import Part, clock
 
 _MOMENT = options.Parsed(Moment, "WHEN")
 
 
-@click.command()
-@click.argument("node", required=False, type=options.Parsed(NodeName, "NODE"))
+@click.command(
+    short_help="Give the fleet's figures, or one node's evidence for an RMA.",
+    epilog=examples(
+        "nodemend report --since 7d",
+        "nodemend report -l pool=a100 --since 2030-01-01 --until 2030-02-01 # One pool, in one month",
+        "nodemend report gpu017 > rma.txt # Serial numbers, faults and kernel lines",
+    ),
+)
+@for_reading
 @click.option("--since", type=_MOMENT, help="So long ago, or a date or time in UTC [30 days before the end].")
 @click.option("--until", type=_MOMENT, help="The same, for the end of the period [now].")
 @options.aggregator
 @options.output
-def report(node: str | None, since: Moment | None, until: Moment | None, address: str, output: str) -> None:
+def report(selection: Selection, since: Moment | None, until: Moment | None, address: str, output: str) -> None:
     """Give the fleet's availability, time to repair and worst nodes, or one node's evidence for an RMA."""
     end = datetime.now(UTC) if until is None else min(datetime.now(UTC), datetime.fromtimestamp(until, UTC))
     start = end - timedelta(days=30) if since is None else datetime.fromtimestamp(since, UTC)
@@ -35,19 +43,20 @@ def report(node: str | None, since: Moment | None, until: Moment | None, address
     with orders.client(address) as client:
         nodes, faults = list(client.nodes()), list(client.history(since=start))
         recoveries = list(client.recoveries(since=start))
-        if node and not any(entry.node == node for entries in (faults, recoveries) for entry in entries):
-            client.node(node)  # a mistyped name must not pass for a clean record
-    if simulated := [each.name for each in nodes if each.simulated and node in (None, each.name)]:
-        click.echo(f"warning: this includes simulated nodes, such as {simulated[0]}", err=True)
+        selection = selection.to_read(client, {entry.node for entries in (faults, recoveries) for entry in entries})
+        node, covers = selection.single, selection.test(client)
+    if simulated := [each.name for each in nodes if each.simulated and covers(each.name)]:
+        warn(f"this includes simulated nodes: {hostlist.brief(simulated)}")
     if node:
         evidence = reports.of_node(node, nodes, faults, recoveries, start, end)
         tables.show_apart(_of_node(evidence)) if output == "table" else emit(evidence, output)
     else:
-        figures = reports.of_fleet(nodes, faults, recoveries, start, end)
+        nodes, faults = [each for each in nodes if covers(each.name)], [each for each in faults if covers(each.node)]
+        figures = reports.of_fleet(nodes, faults, [each for each in recoveries if covers(each.node)], start, end)
         tables.show_apart(_of_fleet(figures)) if output == "table" else emit(figures, output)
 
 
-def _of_fleet(report: FleetReport) -> Iterator[RenderableType]:
+def _of_fleet(report: FleetReport) -> Iterator[Part]:
     if not report.HasField("availability_percent"):
         yield "No node is on record for this period."
         return
@@ -64,16 +73,16 @@ def _of_fleet(report: FleetReport) -> Iterator[RenderableType]:
     )
     if report.kinds:
         kinds = [(k.kind, str(k.serious_faults), str(k.notices), str(k.nodes)) for k in report.kinds]
-        yield table(["KIND", "FAULTS", "NOTICES", "NODES"], kinds)
+        yield Table(["KIND", "FAULTS", "NOTICES", "NODES"], kinds)
     if report.worst_nodes:
         worst = [
             (n.node, str(n.failures), _hours(n.down_hours), n.trouble or "-", "repeat offender" * n.repeat_offender)
             for n in report.worst_nodes
         ]
-        yield table(["WORST NODES", "FAILURES", "DOWN", "MOSTLY", ""], worst)
+        yield Table(["WORST NODES", "FAILURES", "DOWN", "MOSTLY", ""], worst)
 
 
-def _of_node(report: NodeReport) -> Iterator[RenderableType]:
+def _of_node(report: NodeReport) -> Iterator[Part]:
     machine = report.machine
     yield _facts(
         {
@@ -88,10 +97,10 @@ def _of_node(report: NodeReport) -> Iterator[RenderableType]:
     )
     if report.gpus:
         gpus = [(each.gpu.pci_address, each.gpu.uuid, each.model, each.driver) for each in report.gpus]
-        yield table(["GPU", "UUID", "MODEL", "DRIVER"], gpus)
-    yield tables.history(report.faults) if report.faults else "No faults are recorded in this period."
+        yield Table(["GPU", "UUID", "MODEL", "DRIVER"], gpus)
+    yield tables.history(report.faults, exact=True) if report.faults else "No faults are recorded in this period."
     if report.recoveries:
-        yield tables.recoveries(report.recoveries)
+        yield tables.recoveries(report.recoveries, exact=True)
     yield from map(_evidence, serious(report.faults))
 
 

@@ -10,6 +10,7 @@ import click
 from nodemend.config import AgentConfig, AggregatorConfig
 from nodemend.errors import ConfigError
 from nodemend_cli import options
+from nodemend_cli.help import examples
 from nodemend_cli.supervision import Process
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,12 @@ _log_format = click.option(
 )
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "nodemend aggregator --state-dir state # On loopback, and only observing",
+        "nodemend aggregator --config /etc/nodemend/aggregator.yaml --listen 0.0.0.0:7440 --tls-dir head",
+    )
+)
 @options.config
 @click.option("--listen", type=options.ADDRESS, help="Where to listen [127.0.0.1:7440].")
 @options.state_dir
@@ -78,7 +84,13 @@ def aggregator(config_file: Path | None, insecure: bool, log_format: str, **flag
         process.start_over(str(lost.exceptions[0]))
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "nodemend agent --config /etc/nodemend/agent.yaml",
+        "nodemend agent --aggregator head-1:7440,head-2:7440 --tls-dir gpu017",
+        "nodemend agent --host-root /host --node gpu017 # In a container",
+    )
+)
 @options.config
 @options.reports_to
 @options.node

@@ -3,74 +3,121 @@
 import shlex
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NoReturn, TypeVar
 
 import click
 
+from nodemend import hostlist
+from nodemend.client import Client
 from nodemend.config import AgentConfig
 from nodemend.hostlist import HostList
 from nodemend.text import printable
 from nodemend.v1.slurm_pb2 import FIT_ERROR, CreateSlurmNodesResponse, DeleteSlurmNodesResponse
-from nodemend_cli import options, orders
-from nodemend_cli.output import emit
+from nodemend_cli import completing, options, orders, tables
+from nodemend_cli.help import examples
+from nodemend_cli.orders import Caution, counted
+from nodemend_cli.output import emit, say
 
 PATIENCE = 300.0  # seconds; a frozen controller takes several of Slurm's time-outs to give up on
-_nodes = click.argument("nodes", type=options.Parsed(HostList, "HOSTLIST"), metavar="HOSTLIST")
+_nodes = click.argument(
+    "nodes", type=options.Parsed(HostList, "HOSTLIST"), metavar="HOSTLIST", shell_complete=completing.nodes
+)
+Answer = TypeVar("Answer", CreateSlurmNodesResponse, DeleteSlurmNodesResponse)
 
 
-@click.group()
+@click.group(
+    epilog=examples(
+        "nodemend slurm doctor", "nodemend slurm create 'd[1-100]' CPUs=16", "nodemend slurm delete 'd[1-100]'"
+    )
+)
 def slurm() -> None:
     """Work with Slurm's dynamic nodes."""
 
 
-@slurm.command()
+@slurm.command(
+    epilog=examples(
+        "nodemend slurm create 'd[1-100]' CPUs=16 RealMemory=64000 Features=ib",
+        "nodemend slurm create 'gpu[1-8]' CPUs=128 Gres=gpu:8 --dry-run # Would Slurm take them?",
+    )
+)
 @_nodes
 @click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
+@orders.cautious
 @orders.options
 @options.output
-def create(nodes: str, settings: Sequence[str], reason: str, address: str, output: str) -> None:
-    """Create nodes, such as 'd[1-100]' CPUs=16 RealMemory=64000 Features=ib."""
+def create(nodes: str, settings: Sequence[str], caution: Caution, reason: str, address: str, output: str) -> None:
+    """Create nodes, with settings as in slurm.conf."""
     definition: dict[str, str] = {}
     for key, sign, value in (printable(setting, 1 << 19).partition("=") for setting in settings):
         if not sign or key in definition:
             raise click.BadParameter(f"{key!r} is repeated, or is not KEY=VALUE", param_hint="KEY=VALUE")
         definition[key] = value
     with orders.client(address, PATIENCE) as client:
-        answer = client.create_slurm_nodes(nodes, definition, reason=reason)
+
+        def order(target: Client) -> CreateSlurmNodesResponse:
+            return target.create_slurm_nodes(nodes, definition, reason=reason)
+
+        if caution.dry_run or caution.asks:
+            _try_first(client, order, "create {} in Slurm", caution, output)
+        answer = orders.carry_out(client, order)
     _report(answer, answer.created and f"Created {answer.created}. `scontrol -F show node` shows them.", output)
 
 
-@slurm.command()
+@slurm.command(
+    epilog=examples(
+        "nodemend slurm delete 'd[1-100]' --dry-run # Which would be refused?",
+        "nodemend slurm delete 'd[1-100]' --reason 'the burst is over'",
+    )
+)
 @_nodes
-@orders.yes
+@orders.cautious
 @orders.options
 @options.output
-def delete(nodes: str, yes: bool, reason: str, address: str, output: str) -> None:
+def delete(nodes: str, caution: Caution, reason: str, address: str, output: str) -> None:
     """Delete nodes. One that has jobs, is in a reservation or is static is refused."""
-    orders.confirm(f"Delete {nodes} from Slurm?", yes)
     with orders.client(address, PATIENCE) as client:
-        answer = client.delete_slurm_nodes(nodes, reason=reason)
+        tried = DeleteSlurmNodesResponse(deleted=nodes)
+        if caution.dry_run or caution.asks:
+            tried = _try_first(client, lambda c: c.delete_slurm_nodes(nodes), "delete {} from Slurm", caution, output)
+        # Only those that were agreed to, even if another has become free meanwhile.
+        answer = orders.carry_out(client, lambda c: c.delete_slurm_nodes(tried.deleted, reason=reason))
+    answer.failures.extend(tried.failures)
     _report(answer, answer.deleted and f"Deleted {answer.deleted}.", output)
 
 
-def _report(answer: CreateSlurmNodesResponse | DeleteSlurmNodesResponse, done: str, output: str) -> None:
+def _try_first(client: Client, order: Callable[[Client], Answer], deed: str, caution: Caution, output: str) -> Answer:
+    """Ends the command unless there is something to do, and it is agreed to."""
+    answer = orders.rehearse(client, order)
+    doable = answer.created if isinstance(answer, CreateSlurmNodesResponse) else answer.deleted
+    if not doable or (caution.dry_run and output != "table"):
+        _report(answer, "", output)
+    _complain(answer)
+    if not caution.agreed(deed.format(counted(hostlist.expand(doable)))):
+        sys.exit(2 if answer.failures else 0)
+    return answer
+
+
+def _report(answer: Answer, done: str, output: str) -> NoReturn:
     if output != "table":
         emit(answer, output)
     elif done:
-        click.echo(done)
-    for failure in answer.failures:
-        click.echo(f"nodemend: {printable(failure.nodes, 10_000)}: {printable(failure.reason)}", err=True)
+        say(done)
+    _complain(answer)
     sys.exit(2 if answer.failures else 0)
 
 
-@slurm.command()
+def _complain(answer: Answer) -> None:
+    for failure in answer.failures:
+        click.echo(f"nodemend: {printable(failure.nodes, 10_000)}: {printable(failure.reason)}", err=True)
+
+
+@slurm.command(epilog=examples("nodemend slurm doctor"))
 @options.aggregator
 @options.output
 def doctor(address: str, output: str) -> None:
     """Check Slurm's live configuration, and say what to change. Exits 1 when something cannot work."""
-    from nodemend_cli import tables
-
     with orders.client(address, PATIENCE) as client:
         answer = client.diagnose_slurm()
     if output == "table":
@@ -80,7 +127,7 @@ def doctor(address: str, output: str) -> None:
     sys.exit(any(advice.fit == FIT_ERROR for advice in answer.advice))
 
 
-@slurm.command("slurmd-args")
+@slurm.command("slurmd-args", epilog=examples("nodemend slurm slurmd-args --config /etc/nodemend/agent.yaml"))
 @options.config
 @options.node
 @click.option("--host-root", type=options.PATH, metavar="DIR", help="Where /proc and /sys are found [/].")

@@ -8,16 +8,23 @@ import click
 from nodemend.config import AggregatorConfig
 from nodemend.v1.recovery_pb2 import VERB_PAUSE, Order
 from nodemend_cli import options, orders
+from nodemend_cli.help import examples
+from nodemend_cli.orders import Caution
 
 _file = click.argument("file", type=options.PATH)
 
 
-@click.group()
+@click.group(
+    epilog=examples(
+        "nodemend store backup monday.db --config aggregator.yaml",
+        "nodemend store restore monday.db --config aggregator.yaml",
+    )
+)
 def store() -> None:
     """Back up, restore and move the aggregator's store. Give these the aggregator's configuration."""
 
 
-@store.command()
+@store.command(epilog=examples("nodemend store backup monday.db --config aggregator.yaml"))
 @_file
 @options.config
 @options.state_dir
@@ -29,29 +36,50 @@ def backup(file: Path, config_file: Path | None, **flags: object) -> None:
     click.echo(f"Wrote {file}: {_summary(counts)}.")
 
 
-@store.command()
+@store.command(
+    epilog=examples(
+        "nodemend store restore monday.db --config aggregator.yaml --dry-run # Would it work?",
+        "nodemend store restore monday.db --state-dir /var/lib/nodemend",
+    )
+)
 @_file
+@orders.cautious
 @options.config
 @options.state_dir
-def restore(file: Path, config_file: Path | None, **flags: object) -> None:
+def restore(file: Path, caution: Caution, config_file: Path | None, **flags: object) -> None:
     """Fill an empty store from a backup, with recovery paused. Stop the aggregators first."""
     from nodemend_aggregator.store import transfer
 
+    config = options.configure(AggregatorConfig, config_file, **flags)
+    if caution.dry_run or caution.asks:
+        target = "the database" if config.database else config.state_dir
+        if not caution.agreed(f"restore {_summary(transfer.restore(config, file, None, dry_run=True))} into {target}"):
+            return
     pause = Order(verb=VERB_PAUSE, by=orders.signer(), reason="the store was restored from a backup")
     pause.time.GetCurrentTime()
-    counts = transfer.restore(options.configure(AggregatorConfig, config_file, **flags), file, pause)
+    counts = transfer.restore(config, file, pause)
     click.echo(f"Restored {_summary(counts)}.")
     click.echo("Recovery is paused. Give any later holds and revocations again, and then run `nodemend resume`.")
 
 
-@store.command()
+@store.command(
+    epilog=examples(
+        "nodemend store move --config aggregator.yaml --dry-run", "nodemend store move --config aggregator.yaml"
+    )
+)
+@orders.cautious
 @options.config
 @options.state_dir
-def move(config_file: Path | None, **flags: object) -> None:
+def move(caution: Caution, config_file: Path | None, **flags: object) -> None:
     """Copy the SQLite store in state_dir into the empty `database`. Stop the aggregator first."""
     from nodemend_aggregator.store import transfer
 
-    counts = transfer.move(options.configure(AggregatorConfig, config_file, **flags))
+    config = options.configure(AggregatorConfig, config_file, **flags)
+    if caution.dry_run or caution.asks:
+        tried = transfer.move(config, dry_run=True)
+        if not caution.agreed(f"move {_summary(tried)} from {config.state_dir} into the database"):
+            return
+    counts = transfer.move(config)
     click.echo(f"Moved {_summary(counts)}. The SQLite file is left as it was.")
 
 
