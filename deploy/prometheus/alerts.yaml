@@ -8,6 +8,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendfault
           summary: "{{ $value }} node(s) have a fault that is not being repaired"
           action: Run `nodemend faults --attention`, then `nodemend explain NODE`.
       - alert: NodemendAgentSilent
@@ -15,6 +16,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendagentsilent
           summary: "{{ $value }} node(s) have a silent agent"
           action: Run `nodemend nodes --attention`. Start the agent, or `nodemend forget NODE` if the node has left.
       - alert: NodemendCheckFailing
@@ -22,6 +24,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendcheckfailing
           summary: "{{ $value }} node(s) have a check that is failing or stale"
           action: Run `nodemend nodes --attention`, mend the cause, then `nodemend recheck NODE`.
       - alert: NodemendAgentThrottled
@@ -29,6 +32,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendagentthrottled
           summary: "{{ $value }} agent(s) send more than the intervals allow"
           action: Run `nodemend nodes --attention`, and read that agent's log.
       - alert: NodemendNodeHeld
@@ -36,6 +40,7 @@ groups:
         for: 1d
         labels: {severity: info}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendnodeheld
           summary: "People have held nodes for a day, and now hold {{ $value }}"
           action: Run `nodemend nodes --attention`, and `nodemend release NODE` when the work is done.
       - alert: NodemendNodeCertificate
@@ -43,6 +48,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendnodecertificate
           summary: "{{ $value }} node(s) have a certificate that expires soon, has expired or is revoked"
           action: Run `nodemend nodes --attention`. After the expiry, a node needs a new `nodemend token create`.
       - alert: NodemendNameContested
@@ -50,6 +56,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendnamecontested
           summary: "{{ $value }} node name(s) are claimed by two live machines"
           action: Run `nodemend nodes --attention` and `nodemend explain NODE`, then stop the wrong agent.
       - alert: NodemendRepeatOffender
@@ -57,6 +64,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendrepeatoffender
           summary: "{{ $value }} node(s) keep failing"
           action: Run `nodemend nodes --attention` and `nodemend report NODE`. After a repair, `nodemend clear --pardon`.
       - alert: NodemendRecoveryBlocked
@@ -66,6 +74,7 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendrecoveryblocked
           summary: "Recovery cannot go on for {{ $value }} node(s): {{ $labels.reason }}"
           action: Run `nodemend nodes --attention`, then `nodemend explain NODE`. Broken nodes may be taking jobs.
       # Every reason that has no alert of its own, so a new one is covered too.
@@ -77,6 +86,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendrecoverywaits
           summary: "{{ $value }} node(s) wait for a person: {{ $labels.reason }}"
           action: Run `nodemend nodes --attention`. `nodemend explain NODE` gives your choices.
       - alert: NodemendRecoveryUnattended
@@ -84,6 +94,7 @@ groups:
         for: 1d
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendrecoveryunattended
           summary: "Recoveries have waited for a person for a day, and {{ $value }} still do"
           action: Run `nodemend nodes --attention`. Each node that was taken out uses up a place in the budget.
       - alert: NodemendOutage
@@ -91,6 +102,7 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendoutage
           summary: Many nodes got the same trouble at once, and are not being repaired
           action: Run `nodemend nodes`, which names the trouble, and look for the common cause.
       - alert: NodemendPaused
@@ -98,6 +110,7 @@ groups:
         for: 2h
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendpaused
           summary: Recovery has been paused for two hours
           action: Run `nodemend nodes` to see who paused it and why, then `nodemend resume`.
 
@@ -109,6 +122,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendnoleader
           summary: No aggregator leads, so no fault is recorded and no node is repaired
           action: Run `nodemend nodes` against all aggregators. Read their logs, and check the database.
       - alert: NodemendTwoLeaders
@@ -116,6 +130,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendtwoleaders
           summary: "{{ $value }} aggregators lead at once"
           action: Run `nodemend pause` against each of them, then check that they have the same database.
       - alert: NodemendAggregatorDown
@@ -123,6 +138,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendaggregatordown
           summary: "The aggregator {{ $labels.instance }} does not answer"
           action: Run `systemctl status nodemend-aggregator`, or `kubectl -n nodemend get pods`.
       - alert: NodemendProblems
@@ -130,6 +146,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendproblems
           summary: "The aggregator {{ $labels.instance }} has {{ $value }} problem(s) of its own"
           action: Run `nodemend nodes`, which prints the leader's. A standby has them in its log.
       - alert: NodemendStoreFailing
@@ -137,6 +154,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendstorefailing
           summary: "The aggregator {{ $labels.instance }} cannot use its store"
           action: Run `nodemend nodes` for the cause, and check the disk or the database.
       - alert: NodemendCertificateExpiring
@@ -146,6 +164,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendcertificateexpiring
           summary: >-
             The {{ $labels.certificate }} certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left
           action: Run `nodemend certs issue` for an aggregator's, or `nodemend certs init` for a new CA.
@@ -154,6 +173,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendcertificateexpiryimminent
           summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} has under three days left"
           action: Run `nodemend certs issue`, or `nodemend certs init` for a new CA. No agent connects after the expiry.
       # The `for` is longer than the window, so one stray connection raises nothing.
@@ -162,6 +182,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendrefusals
           summary: "Callers keep being refused: {{ $labels.reason }}"
           action: >-
             Find their addresses in the "refusal" events of `journalctl -u nodemend-aggregator`, or of
@@ -171,6 +192,7 @@ groups:
         expr: sum by (reason) (increase(nodemend_refusals_total{reason=~"revoked|role|name"}[10m])) > 0
         labels: {severity: info}
         annotations:
+          runbook: docs/guides/alerts.md#nodemendcertificatemisused
           summary: "A certificate was used for something that it does not allow: {{ $labels.reason }}"
           action: >-
             Find the caller in the "refusal" events of `journalctl -u nodemend-aggregator`, or of

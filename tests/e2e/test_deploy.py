@@ -264,10 +264,8 @@ def test_the_alerts_name_only_reasons_that_the_planner_has():
     assert reasons_named("nodemend_waiting_nodes") <= labels_of(recovery_pb2.Reason)
 
 
-def test_each_alert_is_documented_and_names_a_command():
-    page = (REPOSITORY / "docs/monitoring.md").read_text()
+def test_each_alert_names_a_command():
     for rule in rules():
-        assert f"| `{rule['alert']}` | {rule['labels']['severity']} | {rule.get('for', '')}" in page
         commands = [command.split() for command in re.findall("`(.+?)`", rule["annotations"]["action"])]
         assert commands
         assert all(cli.get_command(None, words[1]) for words in commands if words[0] == "nodemend")

@@ -68,3 +68,9 @@ def shell(script, folder, variables, *, status=0):
     )
     assert done.returncode == status, f"{script}\n{done.stdout}"
     return done.stdout
+
+
+def ready_node(cluster, name, labels):
+    """It stays ready in a cluster that has no node controller."""
+    status = {"conditions": [{"type": "Ready", "status": "True"}]}
+    cluster.call("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status})
