@@ -152,8 +152,8 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
     publishers: dict[str, dict[str, str]] = {}
     """[Other packages' publishers](guides/extending.md#a-publisher), each with its settings: `{NAME: {KEY: TEXT}}`."""
     http: Address | None = None
-    """Serves [`/metrics` and `/healthz`](monitoring.md#metrics), and the fleet page too if it is a loopback address or
-    `page.behind_proxy` is set."""
+    """Serves [`/metrics` and `/healthz`](monitoring.md#metrics), and unless `page.listen` is set also the
+    [fleet page](page.md#who-may-see-it), if it is a loopback address or `page.behind_proxy` is set."""
     page: Page = Page()
     """Who can see the [fleet page](page.md)."""
     tls_dir: Path | None = None

@@ -95,7 +95,7 @@ def test_no_constraint_is_on_a_key_that_is_gone():
 
 def test_the_examples_are_accepted_by_both():
     examples = [*configurations(), ("everything", AggregatorConfig, EVERYTHING)]
-    assert {"docs/deployment.md: The agents", "docs/machines.md: Recipes"} <= {where for where, _, _ in examples}
+    assert {shape for where, shape, _ in examples if where.startswith("docs/configuration.md")} == set(FILES)
     for where, shape, text in examples:
         assert loaded(text, shape) != shape() or "yaml-language-server" in text, where
         assert [error.message for error in validator(shape).iter_errors(yaml.safe_load(text))] == [], where

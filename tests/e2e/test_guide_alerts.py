@@ -134,6 +134,7 @@ def agents(night, site):
 
     night.alert("NodemendNodeCertificate", FIFTH, pb.ATTENTION_CERTIFICATE)
     night.paste(FIFTH, "revoked")
+    assert "key was copied" in site.run("history", "--since", "1m", "-o", "json").stdout
     night.paste()
     (site.folder / f"tls-{FIFTH}/tls.crt").unlink()
     options = ["--node", FIFTH, "--tls-dir", site.folder / f"tls-{FIFTH}", "--aggregator", site.address]

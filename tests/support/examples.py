@@ -13,24 +13,33 @@ from tests.support.manual import PAGES, blocks
 from tests.support.processes import REPOSITORY
 
 _OF_OTHER_PROGRAMS = {"apiVersion", "scrape_configs"}
-_HERE_DOCUMENT = re.compile(r"cat >\s*(\S+) <<'?EOF'?\n(.*?\n)EOF\n", re.DOTALL)
+_HERE_DOCUMENT = re.compile(r"cat >(>?)\s*(\S+\.yaml) <<'?EOF'?\n(.*?\n)EOF\n", re.DOTALL)
 _AGENT_ONLY = set(AgentConfig.__struct_fields__) - set(AggregatorConfig.__struct_fields__)
 
 
 def configurations():
     """Where it is, whose file it is, and its text: of each one in the manual and in deploy/."""
     for page in (path.relative_to(REPOSITORY) for path in PAGES):
-        for block in blocks(page) if "```" in (REPOSITORY / page).read_text() else ():
-            written = [text for name, text in _HERE_DOCUMENT.findall(block.text) if name.endswith(".yaml")]
-            for text in [block.text] if block.language == "yaml" else written:
-                tree = yaml.safe_load(text)
-                if not _OF_OTHER_PROGRAMS & tree.keys():
-                    agents = _AGENT_ONLY & tree.keys() or "features" in tree.get("slurm", ())
-                    yield f"{page}: {block.heading}", AgentConfig if agents else AggregatorConfig, text
+        for heading, text in _yaml_of(page):
+            tree = yaml.safe_load(text)
+            if not _OF_OTHER_PROGRAMS & tree.keys():
+                agents = _AGENT_ONLY & tree.keys() or "features" in tree.get("slurm", ())
+                yield f"{page}: {heading}", AgentConfig if agents else AggregatorConfig, text
     for end, shape in {"agent": AgentConfig, "aggregator": AggregatorConfig}.items():
         manifests = yaml.safe_load_all((REPOSITORY / f"deploy/kubernetes/{end}.yaml").read_text())
         [text] = [each["data"][f"{end}.yaml"] for each in manifests if each["kind"] == "ConfigMap"]
         yield f"deploy/kubernetes/{end}.yaml", shape, text
+
+
+def _yaml_of(page):
+    """Its YAML blocks, and each file that its shell blocks write, as it is after each write."""
+    files = {"aggregator.yaml": "kubernetes: {}\n"}  # a guide that only adds to it goes on from the one for Kubernetes
+    for block in blocks(page):
+        if block.language == "yaml":
+            yield block.heading, block.text
+        for adds, name, text in _HERE_DOCUMENT.findall(block.text):
+            files[name] = (files.get(name, "") if adds else "") + text
+            yield block.heading, files[name]
 
 
 class Guide:
