@@ -32,14 +32,18 @@ def configurations():
 
 
 def _yaml_of(page):
-    """Its YAML blocks, and each file that its shell blocks write, as it is after each write."""
+    """Its YAML blocks, and each file that its shell blocks write. An addition comes with the file as it was made."""
     files = {"aggregator.yaml": "kubernetes: {}\n"}  # a guide that only adds to it goes on from the one for Kubernetes
     for block in blocks(page):
         if block.language == "yaml":
             yield block.heading, block.text
-        for adds, name, text in _HERE_DOCUMENT.findall(block.text):
-            files[name] = (files.get(name, "") if adds else "") + text
-            yield block.heading, files[name]
+        for adds, name, written in _HERE_DOCUMENT.findall(block.text):
+            text = written.replace("$NODEMEND_AGGREGATOR", "head-1:7440")
+            if adds:
+                yield block.heading, files.get(name, "") + text
+            else:
+                files[name] = text
+                yield block.heading, text
 
 
 class Guide:
