@@ -75,9 +75,10 @@ class Kubernetes:
         (self.folder / f"{file}.kubeconfig").write_text(json.dumps(config))
         return self.folder / f"{file}.kubeconfig"
 
-    def wait(self):
+    def wait(self, rbac=True):
         eventually(lambda: self.kubectl("get", "--raw", "/readyz", check=False) == "ok", patience=120)
-        self.kubectl("apply", "-f", REPOSITORY / "deploy/kubernetes/rbac.yaml")
+        if rbac:
+            self.kubectl("apply", "-f", REPOSITORY / "deploy/kubernetes/rbac.yaml")
 
     def start_controllers(self):
         common = [f"--kubeconfig={self.admin}", "--secure-port=0", "--leader-elect=false"]

@@ -3,6 +3,7 @@
 import threading
 
 from tests.support.machine import Machine
+from tests.support.processes import eventually
 
 # Takes FOLDER and VERB. It notes every call, waits while VERB.gate is there, and fails while VERB.fail is.
 CLOUD = """cd "$1" && echo "$2" >> calls
@@ -54,6 +55,13 @@ class Powered:
     def cut_power(self):
         with (self.folder / "power").open("a") as switch:
             switch.write("stop\n")
+
+    def switch(self, verb):
+        """`stop` or `start`. It returns once the machine has followed."""
+        with (self.folder / "power").open("a") as switch:
+            switch.write(f"{verb}\n")
+        asked = len((self.folder / "power").read_text().split())
+        eventually(lambda: self._switched >= asked, patience=120)
 
     def go_down(self):
         self.agent.stop()

@@ -16,8 +16,8 @@ from tests.support.processes import NODEMEND, Site, eventually, nodemend
 from tests.support.slurm import CONTROLLER
 
 AGGREGATOR = f"{CONTROLLER}:7440"
-# It runs inside, and accepts on a socket that the test has opened on its own loopback.
-RELAY = f"""
+# It runs inside, and accepts on a socket that was opened outside. It takes that descriptor, a host and a port.
+RELAY = """
 import asyncio, socket, sys
 async def copy(reader, writer):
     try:
@@ -27,7 +27,7 @@ async def copy(reader, writer):
         writer.close()
 async def relay(reader, writer):
     try:
-        inner = await asyncio.open_connection("{CONTROLLER}", 7440)
+        inner = await asyncio.open_connection(*sys.argv[2:])
     except OSError:
         return writer.close()
     await asyncio.gather(copy(reader, inner[1]), copy(inner[0], writer), return_exceptions=True)
@@ -43,7 +43,8 @@ class SlurmSite(Site):
         self.slurm, self.nodes = slurm, contextlib.ExitStack()
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.address, number = f"127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-            self.spawn("relay", [*slurm.head.network, sys.executable, "-c", RELAY, number], pass_fds=[number])
+            relay = [sys.executable, "-c", RELAY, number, *AGGREGATOR.split(":")]
+            self.spawn("relay", [*slurm.head.network, *relay], pass_fds=[number])
 
     def begin(self, **settings):
         defaults = {

@@ -47,7 +47,7 @@ class Worker(Powered):
         return self.node()["spec"].get("unschedulable", False)
 
     def pods(self):
-        return self.cluster.call("GET", f"{PODS}?fieldSelector=spec.nodeName={self.name}")["items"]
+        return self.cluster.call("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={self.name}")["items"]
 
     def running(self):
         """The role of each pod that runs here and has not been told to go."""
@@ -102,7 +102,7 @@ class Worker(Powered):
             ready = {"type": "Ready", "status": status, "lastHeartbeatTime": stamp, "lastTransitionTime": stamp}
             call("PATCH", f"{self.path}/status", {"status": {"conditions": [ready], "nodeInfo": {"bootID": boot_id}}})
         for pod in self.pods():
-            path = f"{PODS}/{pod['metadata']['name']}"
+            path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
             if "deletionTimestamp" in pod["metadata"]:
                 call("DELETE", path, {"gracePeriodSeconds": 0})
             elif pod["status"]["phase"] == "Pending":
