@@ -1,4 +1,4 @@
-# A leader and a standby. It needs rbac.yaml, and the three Secrets that docs/deployment.md makes.
+# A leader and a standby. It needs rbac.yaml, and the three Secrets that docs/guides/kubernetes.md makes.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: nodemend-aggregator, namespace: nodemend}
@@ -6,6 +6,7 @@ data:
   aggregator.yaml: |
     listen: 0.0.0.0:7440
     http: 0.0.0.0:9440
+    page: {listen: 127.0.0.1:9441}
     tls_dir: /etc/nodemend/tls
     enrolment: {ca_dir: /etc/nodemend/ca}
     database: postgresql://nodemend@postgres/nodemend
