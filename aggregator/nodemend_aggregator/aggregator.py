@@ -26,12 +26,13 @@ from nodemend_aggregator.access.guard import Guard
 from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Registry
 from nodemend_aggregator.access.renewer import Renewer
+from nodemend_aggregator.agent_machines import AgentMachines
 from nodemend_aggregator.api import ClusterApi
 from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
+from nodemend_aggregator.page.content import Content
 from nodemend_aggregator.publish_pacer import PublishPacer
-from nodemend_aggregator.recovery.actions import AgentMachines
 from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
@@ -61,6 +62,7 @@ class Aggregator:
         publishers: Sequence[Publisher],
         scheduler: Scheduler | None,
         machines: Machines | None,
+        simulation: bool,
     ) -> None:
         publishers = [*(scheduler.publishers if scheduler else ()), *publishers]
         self._relay = relay = scheduler.relay if scheduler else None
@@ -85,16 +87,24 @@ class Aggregator:
             pause=stored.pause,
             episodes=stored.episodes,
             own_host=os.environ.get("NODEMEND_NODE") or socket.gethostname(),  # a pod's host name is its own
+            simulation=simulation,
         )
         self._intake.scheduler_labels = self._controller.labels
         self._registry = Registry(store, stored.certificates, self.fleet.records)
         self._issuer = Issuer(self._registry, station.credentials, config.enrolment, self._controller.is_listed)
+        self.guard = Guard(tls=bool(station.credentials), revoked=self._registry.is_revoked)
+        self._registry.on_change = self.guard.end_revoked_streams
+        self.page = Content(self.fleet, store, self._controller.census.domain, self.state)
         self._reloaded = asyncio.Event()
         self._reload_problem = ""
 
     @property
     def address(self) -> Address:
         return self._station.address
+
+    @property
+    def page_url(self) -> str:
+        return self._station.page_url
 
     @property
     def config(self) -> AggregatorConfig:
@@ -180,8 +190,6 @@ class Aggregator:
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         station, fleet, links = self._station, self.fleet, self._intake.links
-        guard = Guard(tls=bool(station.credentials), revoked=self._registry.is_revoked)
-        self._registry.on_change = guard.end_revoked_streams
         api = ClusterApi(fleet, self._intake, self._store, self._controller, self._registry, self._issuer, self.state)
         servicers = listener.Servicers(self._intake, api, self._issuer)
         async with running(fleet.run(), self._show_progress()):
@@ -190,9 +198,9 @@ class Aggregator:
                 await asyncio.sleep(1)
             for name in fleet.records:
                 self._pacer.restore(name)
-            with fleet.listening(self._pacer.changed):
+            with fleet.listening(self._pacer.changed), fleet.listening(self.page.board.changed):
                 async with (
-                    listener.listening(station.address, station.credentials, guard, servicers) as station.address,
+                    listener.listening(station.address, station.credentials, self.guard, servicers) as station.address,
                     running(
                         watch_timeouts(fleet, self._settings, links),
                         Renewer(fleet, links, self._registry, self._issuer, self._settings).run(),
@@ -233,6 +241,7 @@ async def start(
     scheduler: Scheduler | None = None,
     machines: Machines | None = None,
     insecure: bool = False,
+    simulation: bool = False,
     supervision: Supervision | None = None,
 ) -> AsyncIterator[Aggregator]:
     """Serves for the length of the block. With PostgreSQL it stands by first, and LeaseLost ends the block."""
@@ -246,6 +255,6 @@ async def start(
             await store.certificates(),
             await store.episodes(),
         )
-        aggregator = Aggregator(config, station, store, stored, publishers, scheduler, machines)
+        aggregator = Aggregator(config, station, store, stored, publishers, scheduler, machines, simulation)
         async with aggregator.serving():
             yield aggregator

@@ -26,8 +26,12 @@ class Servicers(NamedTuple):
     enrolment: access_pb2_grpc.EnrolmentServiceServicer
 
 
+def is_loopback(address: Address) -> bool:
+    return all(ipaddress.ip_address(host).is_loopback for _, host in _resolve(address))
+
+
 def require_allowed(address: Address, *, insecure: bool) -> None:
-    if not insecure and not all(ipaddress.ip_address(host).is_loopback for _, host in _resolve(address)):
+    if not (insecure or is_loopback(address)):
         raise NodemendError(
             f"{address} is not a loopback address, and there is no TLS: anyone who reaches it could report or clear "
             "any node's faults. Give --tls-dir, or pass --insecure to accept that"

@@ -1,4 +1,4 @@
-"""What an aggregator has whether or not it leads: its certificates, its HTTP port, and its way to the store."""
+"""What an aggregator has whether or not it leads: its certificates, its HTTP ports, and its way to the store."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ from nodemend_aggregator.access.credentials import Credentials
 from nodemend_aggregator.access.guard import Guard
 from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.page.audience import Audience, audience_of
+from nodemend_aggregator.page.content import Content
 from nodemend_aggregator.store import database
 from nodemend_aggregator.store.lease import Lease, LeaseLost
 from nodemend_aggregator.store.store import Store, StoreError
@@ -29,6 +31,8 @@ STUCK_SECONDS = 60.0  # without progress, after which /healthz fails
 
 class Leader(Protocol):
     fleet: Fleet
+    guard: Guard
+    page: Content
 
     def problems(self) -> list[str]: ...
 
@@ -40,14 +44,19 @@ class Station:
         listener.require_allowed(config.listen, insecure=insecure or config.tls_dir is not None)
         if config.enrolment and not config.tls_dir:
             raise ConfigError("enrolment needs TLS; give tls_dir or --tls-dir")
+        self._audience = audience_of(config)
         ca_dir = config.enrolment.ca_dir if config.enrolment else None
         self.credentials = Credentials(config.tls_dir, ca_dir) if config.tls_dir else None
         self.address = config.listen
+        self.page_url = ""
         self.lease: Lease | None = None
         self.leader: Leader | None = None
         self.supervision = supervision
         self._config = config
         self._why_standby = ""
+        self._standby_guard = Guard(
+            tls=bool(config.tls_dir), standby=lambda: self._why_standby or "it has just started"
+        )
         self._progressed = time.monotonic()
 
     @property
@@ -73,17 +82,14 @@ class Station:
                 engine = stack.enter_context(database.postgresql(config.database))
             else:
                 engine = stack.enter_context(database.open_database(config.state_dir))
-            if config.http:
-                from nodemend_aggregator import web
-
-                await stack.enter_async_context(web.serving(config.http, self._metrics, self._is_alive))
+            if config.http or config.page.listen:
+                await self._serve_http(stack)
             if self.credentials:
                 await stack.enter_async_context(running(self.credentials.follow()))
             if not config.database:
                 yield Store(engine)
                 return
-            guard = Guard(tls=bool(self.credentials), standby=lambda: self._why_standby or "it has just started")
-            async with listener.listening(self.address, self.credentials, guard, None) as self.address:
+            async with listener.listening(self.address, self.credentials, self._standby_guard, None) as self.address:
                 self.lease = Lease(engine, config.lease, self.name, self.supervision.leads_for)
                 await self.lease.acquire(self._stand_by)
             log.info("leading, in epoch %d", self.lease.epoch)
@@ -95,6 +101,26 @@ class Station:
                 yield store
             except* StoreError as errors:  # while it was being read
                 raise LeaseLost(str(errors.exceptions[0])) from None
+
+    async def _serve_http(self, stack: contextlib.AsyncExitStack) -> None:
+        from nodemend_aggregator import web
+        from nodemend_aggregator.page.routes import routes
+
+        def content() -> Content:
+            assert self.leader
+            return self.leader.page
+
+        config, audience = self._config, self._audience
+        page = routes(audience, lambda: self.leader.guard if self.leader else self._standby_guard, content)
+        if config.http:
+            served = [*web.monitoring(self._metrics, self._is_alive), *([] if config.page.listen else page)]
+            address = await stack.enter_async_context(web.serving("http", config.http, served))
+        tls = self.credentials.for_https() if self.credentials and audience == Audience.CERTIFIED else None
+        if config.page.listen:
+            address = await stack.enter_async_context(web.serving("page.listen", config.page.listen, page, tls))
+        if audience != Audience.NOBODY:
+            self.page_url = f"{'https' if tls else 'http'}://{address}/"
+            log.info("the fleet page is at %s", self.page_url)
 
     async def _hand_back(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         """After a failure the lease runs out instead, or we would take it again at once, and fail again."""

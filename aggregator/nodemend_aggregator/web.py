@@ -1,7 +1,8 @@
-"""What is served over HTTP, to anyone who reaches it: /metrics and /healthz."""
+"""The aggregator's HTTP ports, and what `http` serves to anyone who reaches it: /metrics and /healthz."""
 
 import asyncio
 import contextlib
+import ssl
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
@@ -15,10 +16,9 @@ from nodemend_aggregator import listener
 REST = 10  # times as long as a count took, for which its result is served again
 
 
-@contextlib.asynccontextmanager
-async def serving(
-    address: Address, collect: Callable[[], Awaitable[Sequence[prometheus_client.Metric]]], alive: Callable[[], bool]
-) -> AsyncIterator[None]:
+def monitoring(
+    collect: Callable[[], Awaitable[Sequence[prometheus_client.Metric]]], alive: Callable[[], bool]
+) -> list[web.RouteDef]:
     loop, counting = asyncio.get_running_loop(), asyncio.Lock()
     body, stale_at = b"", 0.0
 
@@ -34,15 +34,23 @@ async def serving(
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if alive() else web.Response(text="no progress\n", status=503)
 
+    return [web.get("/metrics", metrics), web.get("/healthz", health)]
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    key: str, address: Address, routes: Sequence[web.RouteDef], tls: ssl.SSLContext | None = None
+) -> AsyncIterator[Address]:
+    """`key` is the setting that gave the address. The address differs when the port asked for is 0."""
     app = web.Application()
-    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
+    app.add_routes(routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address.host, address.port).start()
+            await web.TCPSite(runner, address.host, address.port, ssl_context=tls).start()
         except OSError:
-            raise NodemendError(f"http: cannot listen on {address}: {listener.why_not(address)}") from None
-        yield
+            raise NodemendError(f"{key}: cannot listen on {address}: {listener.why_not(address)}") from None
+        yield address.with_port(runner.addresses[0][1])
     finally:
         await runner.cleanup()

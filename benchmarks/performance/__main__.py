@@ -7,17 +7,17 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks.performance import fleet, latency, node, plot, soak
+from benchmarks.performance import fleet, latency, node, page, plot, soak
+from benchmarks.performance.measure import RESULTS
 from nodemend_cli.process import allow_many_connections
-from tests.support.processes import REPOSITORY
 
-RESULTS = REPOSITORY / ".bench"
 BENCHMARKS = {
     "condition": latency.condition,
     "cordon": latency.cordon,
     "storm": latency.storm,
     "scale": fleet.scale,
     "refresh": fleet.refresh,
+    "page": page.page,
     "idle": node.idle,
     "kernel-log": node.kernel_log,
     "soak": soak.soak,

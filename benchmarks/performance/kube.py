@@ -5,7 +5,7 @@ import contextlib
 import json
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class _Change(msgspec.Struct):
     object: Node
 
 
-def node(name: str) -> dict[str, Any]:
+def node(name: str, own_labels: Mapping[str, str] = {}) -> dict[str, Any]:
     """About 6 kB, as a kubelet's is."""
     labels = {"kubernetes.io/hostname": name} | {f"feature.node.example/flag-{n}": "true" for n in range(25)}
     pressures = [(kind, "False") for kind in ("MemoryPressure", "DiskPressure", "PIDPressure")]
@@ -55,7 +55,7 @@ def node(name: str) -> dict[str, Any]:
     ]
     images = [{"names": [f"images.example/team/image-{n}@sha256:{n:064}"], "sizeBytes": 10**9} for n in range(20)]
     status = {"capacity": _SIZE, "allocatable": _SIZE, "conditions": conditions, "images": images}
-    return {"metadata": {"name": name, "labels": labels}, "status": status}
+    return {"metadata": {"name": name, "labels": {**labels, **own_labels}}, "status": status}
 
 
 class Cluster:
@@ -66,10 +66,10 @@ class Cluster:
         self.seen: dict[str, Node] = {}
         self._waiting: dict[str, tuple[Callable[[Node], bool], asyncio.Future[float]]] = {}
 
-    async def create(self, names: Iterable[str]) -> None:
+    async def create(self, names: Iterable[str], labels: Mapping[str, str] = {}) -> None:
         async def work(queue: Iterable[str]) -> None:
             for name in queue:
-                async with self._http.post("/api/v1/nodes", json=node(name)) as response:
+                async with self._http.post("/api/v1/nodes", json=node(name, labels)) as response:
                     await response.read()
 
         await asyncio.gather(*map(work, [iter(names)] * 16))

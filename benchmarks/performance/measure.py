@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+RESULTS = Path(__file__).parents[2] / ".bench"
 _LIBC = ctypes.CDLL(None)
 
 

@@ -32,6 +32,10 @@ class Rig:
     def pid(self) -> int:
         return int(self.server.popen.pid)
 
+    @property
+    def page_url(self) -> str:
+        return f"http://127.0.0.1:{self._http}/"
+
     async def start(self, cluster: Cluster | None, **settings: object) -> None:
         settings["http"] = f"127.0.0.1:{self._http}"
         if cluster:

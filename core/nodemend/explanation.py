@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodemend.policy import broken_checks, offences, title
-from nodemend.text import ago, printable, word
+from nodemend.text import age, ago, printable, word
 from nodemend.v1 import cluster_pb2, fault_pb2, recovery_pb2
 from nodemend.v1.cluster_pb2 import MANDATE_SEPARATE, MANDATE_WITHDRAW, GetClusterResponse, Node
 from nodemend.v1.fault_pb2 import LEVEL_NOTICE
@@ -109,8 +109,8 @@ def _wrong(node: Node, now: float) -> Iterator[Row]:
 def _course(node: Node, now: float) -> Iterator[Row]:
     recovery, plan = node.recovery, node.plan
     if recovery.phase:
-        since = ago(recovery.steps[-1].time, now)
-        yield "Recovery", f"{word(recovery, 'phase')} since {since}; repairs tried: {recovery.attempts}"
+        lasted = age(max(0, int(now) - recovery.steps[-1].time.seconds))
+        yield "Recovery", f"{word(recovery, 'phase')} for {lasted}; repairs tried: {recovery.attempts}"
         yield "Cause", recovery.steps[0].text
     elif node.last_recovery.id:
         yield "Recovery", _finished(node.last_recovery, now)

@@ -1,6 +1,6 @@
 """The benchmarks still run, at a small size. No speed is asserted."""
 
-from benchmarks.performance import latency, node, soak
+from benchmarks.performance import latency, node, page, soak
 
 
 async def figures(benchmark):
@@ -13,6 +13,12 @@ async def test_a_crowd_and_a_real_agent_reach_the_cordon(tmp_path):
 
 async def test_a_soak_over_tls_repairs_nodes(tmp_path):
     assert (await figures(soak.soak(tmp_path, seconds=15, agents=100)))["soak: cordons"] > 0
+
+
+async def test_the_page_shows_a_crowds_faults_and_its_outage(tmp_path):
+    measured = await figures(page.page(tmp_path, size=100, window=1, heartbeat="1s", pictures=tmp_path))
+    assert measured["page: from a fault's report to the page, longest"] > 0
+    assert len(list(tmp_path.glob("*.png"))) == 2
 
 
 async def test_no_repeat_in_a_storm_goes_uncounted(tmp_path):

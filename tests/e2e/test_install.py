@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support.processes import REPOSITORY, eventually
+from tests.support.web import fetch
 
 
 def run(*command, cwd):
@@ -45,4 +46,5 @@ def test_an_installed_copy_runs_up(package, source, site, tmp_path):
     command = [tmp_path / "env/bin/nodemend", "up", "--listen", site.address, "--simulate", "1"]
     up = site.spawn("up", command, cwd=tmp_path)
     eventually(lambda: re.search("Checks that run on .*host", up.output) and "xid 79" in up.output)
+    assert 'src="main.js"' in fetch(re.search(r"The fleet page is at (\S+)", up.output)[1]).text
     assert up.stop(signal.SIGINT) == 0

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import ssl
 import time
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ class Loaded:
     own: Certificate
     ca: Certificate  # the one that signs for us, or else the trusted one that lasts longest
     authority: Authority | None
+    https: ssl.SSLContext
 
 
 class Credentials:
@@ -44,6 +46,15 @@ class Credentials:
 
         fetcher: Any = fetch  # the stubs leave out that None means no change
         return grpc.dynamic_ssl_server_credentials(_configuration(given), fetcher, require_client_authentication=True)
+
+    def for_https(self) -> ssl.SSLContext:
+        def renew(session: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _first: object) -> None:
+            """OpenSSL calls it in each handshake, with or without a server name."""
+            session.context = self.loaded.https
+
+        first = self.loaded.https
+        first.sni_callback = renew
+        return first
 
     def problems(self) -> list[str]:
         ours = {"the aggregator's certificate": self.loaded.own, "the CA's certificate": self.loaded.ca}
@@ -94,7 +105,19 @@ class Credentials:
         if authority and not authority.is_among(trusted):
             raise NodemendError(f"enrolment.ca_dir: {self._folder / tls.CA} would not accept what that CA signs")
         ca = max(map(certificates.describe, trusted), key=lambda facts: facts.expire_time.seconds)
-        return Loaded(bundle, own, authority.facts if authority else ca, authority)
+        return Loaded(bundle, own, authority.facts if authority else ca, authority, _https(self._folder))
+
+
+def _https(folder: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED
+    context.num_tickets = 0  # a resumed session would outlast the removal of its CA
+    try:
+        context.load_cert_chain(folder / tls.CHAIN, folder / tls.KEY, password=b"")
+        context.load_verify_locations(folder / tls.CA)
+    except OSError:
+        raise NodemendError(f"{folder} changed while it was being read") from None
+    return context
 
 
 def _configuration(bundle: tls.Bundle) -> grpc.ServerCertificateConfiguration:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
 import grpc
@@ -50,6 +50,13 @@ class Guard(grpc.aio.ServerInterceptor):
         for leash, facts in self._streams.items():
             if self._revoked(facts) and not leash.expired():
                 leash.reschedule(0)
+
+    @contextlib.contextmanager
+    def admitting(self, method: str, who: Caller) -> Iterator[None]:
+        """For a request that does not come by gRPC."""
+        with self._quotas.calling(method, who):
+            self._require_allowed(method, who)
+            yield
 
     async def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails

@@ -9,7 +9,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from nodemend.v1.access_pb2 import Certificate
-from nodemend.v1.cluster_pb2 import ListHistoryRequest, ListOrdersRequest, ListRecoveriesRequest, Node
+from nodemend.v1.cluster_pb2 import History, ListHistoryRequest, ListOrdersRequest, ListRecoveriesRequest, Node
 from nodemend.v1.fault_pb2 import Fault
 from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, VERB_RESUME, Episode, Order, Recovery
 from nodemend_aggregator import counters
@@ -109,6 +109,24 @@ class Store:
             query = query.where(orders.c.node == request.node)
         query = query.where(orders.c.time >= request.since.ToMicroseconds()).order_by(orders.c.position).limit(limit)
         return await self._run(lambda db: [(at, Order.FromString(blob)) for at, blob in db.execute(query)])
+
+    async def latest(self, name: str, *, most_recoveries: int, most_others: int) -> History:
+        """Of one node, newest first."""
+
+        def read(db: sa.Connection) -> History:
+            def last(body: sa.Column[bytes], about: sa.ColumnElement[bool], limit: int) -> Sequence[bytes]:
+                return db.scalars(
+                    sa.select(body).where(about).order_by(body.table.c.position.desc()).limit(limit)
+                ).all()
+
+            its_own = (recoveries.c.node == name) | (recoveries.c.replacement == name)
+            return History(
+                faults=map(Fault.FromString, last(history.c.fault, history.c.node == name, most_others)),
+                recoveries=map(Recovery.FromString, last(recoveries.c.recovery, its_own, most_recoveries)),
+                orders=map(Order.FromString, last(orders.c.body, orders.c.node == name, most_others)),
+            )
+
+        return await self._run(read)
 
     async def save_order(self, order: Order, names: Sequence[str] = ("",)) -> None:
         """One that changes no record: for the whole cluster, or for each of these nodes."""

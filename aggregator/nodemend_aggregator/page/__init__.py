@@ -1,0 +1,1 @@
+"""The fleet page: read-only, and the same words as the terminal."""

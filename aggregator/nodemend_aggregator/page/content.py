@@ -1,0 +1,133 @@
+"""What the page's three requests answer. The forms are private to the page; programs use the gRPC API."""
+
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import grpc
+from google.protobuf import json_format
+
+from nodemend import explanation
+from nodemend.policy import title
+from nodemend.text import printable, word
+from nodemend.v1 import cluster_pb2 as pb
+from nodemend.v1.fault_pb2 import Fault
+from nodemend.v1.recovery_pb2 import PHASE_DONE, Recovery
+from nodemend_aggregator.fleet import Fleet
+from nodemend_aggregator.page.board import Board, row
+from nodemend_aggregator.refusal import Refusal
+from nodemend_aggregator.store.store import Store
+
+RECOVERIES, OTHERS = 20, 50  # the latest, on a timeline
+Json = dict[str, Any]
+
+
+class Content:
+    def __init__(
+        self, fleet: Fleet, store: Store, domain: Callable[[str], str], state: Callable[[], pb.GetClusterResponse]
+    ) -> None:
+        self.board = Board(fleet, domain)
+        self._fleet, self._store, self._domain, self._state = fleet, store, domain, state
+
+    async def fleet(self, cursor: str) -> Json:
+        changes, cluster, now = await self.board.after(cursor), self._state(), time.time()
+        return changes._asdict() | {
+            "now": now,
+            "version": cluster.version,
+            "leader": cluster.leader,
+            "enforcing": cluster.enforcing,
+            "paused": cluster.HasField("pause"),
+            "unavailable": cluster.unavailable,
+            "budget": cluster.max_unavailable,
+            "warnings": explanation.warnings(cluster, now),
+        }
+
+    async def node(self, name: str) -> Json:
+        if (node := self._fleet.view(name)) is None:
+            return await self._departed(name)
+        headline, rows = explanation.of_node(node, time.time())
+        return {
+            "row": row(node, self._domain(name)),
+            "headline": headline,
+            "explanation": rows,
+            "faults": list(map(_fault, node.faults)),
+            "checks": [(check.name, word(check, "state"), check.message) for check in node.checks],
+            "readings": [json_format.MessageToDict(reading, True) for reading in node.readings],
+            "heard": node.last_heard_time.seconds,
+            "facts": _facts(node),
+            "stamp": _stamp(node),
+        }
+
+    async def timeline(self, name: str) -> Json:
+        """Newest first."""
+        _require_name(name)
+        past = await self._store.latest(name, most_recoveries=RECOVERIES, most_others=OTHERS)
+        entries = [*map(_recovery, past.recoveries), *(entry for fault in past.faults for entry in _moments(fault))]
+        entries += [
+            {"time": order.time.ToMilliseconds() / 1000, "text": explanation.signed(order)} for order in past.orders
+        ]
+        cut = len(past.recoveries) == RECOVERIES or OTHERS in (len(past.faults), len(past.orders))
+        return {"entries": sorted(entries, key=lambda entry: -entry["time"]), "cut": cut}
+
+    async def _departed(self, name: str) -> Json:
+        _require_name(name)
+        past = await self._store.latest(name, most_recoveries=2, most_others=1)
+        if own := [recovery for recovery in past.recoveries if recovery.node == name]:
+            headline, rows = explanation.of_departed(own[0], time.time())
+        else:
+            headline, rows = f"{name} is no longer known." if past.ListFields() else f"No node is named {name}.", []
+        return {"headline": headline, "explanation": rows, "stamp": zlib.crc32(past.SerializeToString())}
+
+
+def _require_name(name: str) -> None:
+    if not name or name != printable(name, 253):  # PostgreSQL fails on a NUL
+        raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{printable(name, 80)!r} is not a node's name")
+
+
+def _stamp(node: pb.Node) -> int:
+    """Changes with its timeline, which the page asks the store for only then."""
+    parts = [node.last_order, *node.last_recovery.steps[-1:], *node.recovery.steps[-1:]]
+    return zlib.crc32(b"".join(part.SerializeToString() for part in (*parts, *(f.start_time for f in node.faults))))
+
+
+def _fault(fault: Fault) -> Json:
+    return {
+        "id": fault.id,
+        "title": title(fault),
+        "level": word(fault, "level"),
+        "ending": word(fault, "ending"),
+        "count": fault.count,
+        "start": fault.start_time.seconds,
+        "message": fault.message,
+        "lines": list(fault.kernel_lines),
+    }
+
+
+def _facts(node: pb.Node) -> list[tuple[str, str]]:
+    machine, labels = node.machine, {**node.labels, **node.scheduler_labels}
+    facts = {
+        "Product": machine.product,
+        "Serial number": machine.serial_number,
+        "System UUID": machine.system_uuid,
+        "Kernel": machine.kernel,
+        "Boot": node.boot_id,
+        "Agent": node.agent_version,
+        "Labels": ", ".join(f"{name}={value}" for name, value in sorted(labels.items())),
+    }
+    return [(label, text) for label, text in facts.items() if text]
+
+
+def _recovery(recovery: Recovery) -> Json:
+    steps = [(step.time.seconds, word(step, "phase"), step.text) for step in recovery.steps]
+    cause = ", ".join(recovery.troubles[:3]) or recovery.steps[0].text
+    whose = f" of {recovery.node}" if recovery.replacement not in ("", recovery.node) else ""
+    began = recovery.steps[0].time.ToMilliseconds() / 1000
+    return {"time": began, "text": f"Recovery{whose}: {cause}", "steps": steps, "open": recovery.phase != PHASE_DONE}
+
+
+def _moments(fault: Fault) -> Iterator[Json]:
+    yield {"time": fault.start_time.ToMilliseconds() / 1000, "text": f"{title(fault)} began ({word(fault, 'level')})"}
+    if fault.HasField("end_time"):
+        ended = f"{title(fault)} ended ({word(fault, 'end_reason')})"
+        yield {"time": fault.end_time.ToMilliseconds() / 1000, "text": ended}

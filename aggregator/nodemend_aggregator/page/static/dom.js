@@ -1,0 +1,49 @@
+// Builds elements, and brings those on show up to date. A string only ever becomes a text node.
+
+export function el(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value || value === 0 || value === "") element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+// Touches only what differs, so that focus, a selection and an opened <details> outlast each second's update.
+export function update(parent, ...children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  const target = focused && focused.dataset.key;
+  morph(parent, el("div", {}, ...children));
+  if (target && document.activeElement.dataset.key !== target) {
+    parent.querySelector(`[data-key="${CSS.escape(target)}"]`)?.focus({ preventScroll: true });
+  }
+}
+
+function morph(shown, wanted) {
+  const [old, fresh] = [[...shown.childNodes], [...wanted.childNodes]];
+  old.slice(fresh.length).forEach((child) => child.remove());
+  fresh.forEach((child, index) => {
+    const twin = old[index];
+    if (!twin) shown.append(child);
+    else if (twin.nodeName !== child.nodeName) twin.replaceWith(child);
+    else if (child.nodeType === Node.TEXT_NODE) twin.data === child.data || (twin.data = child.data);
+    else if (!twin.isEqualNode(child)) {
+      const readersChoice = child.nodeName === "DETAILS" && twin.dataset.key === child.dataset.key;
+      for (const name of new Set([...twin.getAttributeNames(), ...child.getAttributeNames()])) {
+        const value = child.getAttribute(name);
+        if (value === twin.getAttribute(name) || (name === "open" && readersChoice)) continue;
+        value === null ? twin.removeAttribute(name) : twin.setAttribute(name, value);
+      }
+      morph(twin, child);
+    }
+  });
+}
+
+export function table(headers, rows) {
+  const head = el("thead", {}, el("tr", {}, headers.map((text) => el("th", { scope: "col" }, text))));
+  return el("table", {}, head, el("tbody", {}, rows.map((row) => el("tr", {}, row.map((c) => el("td", {}, c))))));
+}
+
+export function terms(pairs) {
+  return el("dl", {}, pairs.map(([term, text]) => [el("dt", {}, term), el("dd", {}, text)]));
+}

@@ -1,0 +1,87 @@
+// The top of the page: what needs a person, and then the mode, the budget and the counts.
+
+import { el } from "./dom.js";
+import { link, NO_FILTERS } from "./place.js";
+import { HEALTHS, advice, doing, inOrder, mark, nodeLink, nodes, number, since } from "./words.js";
+
+const ENTRIES = 6;
+const CROWD = 3; // nodes with the same cause, which then make one entry
+
+const only = (filters) => link({ ...NO_FILTERS, ...filters });
+
+// What a person has already taken in hand comes last.
+export function byUrgency(one, other) {
+  const rank = (row) => (row.attention ? (row.held ? 20 : 0) : row.phase ? 10 : 30) + HEALTHS.indexOf(row.health);
+  return rank(one) - rank(other);
+}
+
+export function attention({ rows, cluster }) {
+  const wanting = rows.filter((row) => row.attention).sort((a, b) => byUrgency(a, b) || (b.since ?? 0) - (a.since ?? 0));
+  const groups = [...Map.groupBy(wanting, (row) => row.cause).values()];
+  const entries = groups.flatMap((group) => (group.length >= CROWD ? [group] : group.map((row) => [row])));
+  const unshown = entries.slice(ENTRIES).flat().length;
+  const calm = !wanting.length && !cluster.warnings.length;
+  const repairing = rows.filter((row) => row.phase && !row.attention);
+  let title = wanting.length ? `${nodes(wanting.length)} need${wanting.length > 1 ? "" : "s"} a person` : "Look at this";
+  if (calm) title = rows.length ? "Nothing needs a person" : "No agent has reported yet";
+  return el(
+    "div",
+    { class: calm ? "calm" : "urgent" },
+    el("h2", { id: "attention-title" }, title),
+    el("ul", {},
+      cluster.warnings.map((text) => el("li", { class: "warning" }, text[0].toUpperCase() + text.slice(1))),
+      entries.slice(0, ENTRIES).map((group) => (group.length > 1 ? crowd : single)(group, cluster.now))),
+    unshown > 0 && el("p", {}, el("a", { href: only({ state: "attention" }), class: "to-list" }, `And ${number(unshown)} more`)),
+    repairing.length > 0 && inHand(repairing),
+  );
+}
+
+function inHand(rows) {
+  const all = el("a", { href: only({ state: "recovery" }), class: "to-list" }, nodes(rows.length));
+  const each = rows.length <= CROWD
+    ? rows.map((row) => [nodeLink(row.name), ` (${row.phase})`])
+    : [...Map.groupBy(rows, (row) => row.phase)].map(([phase, group]) => `${number(group.length)} ${phase}`);
+  return el("p", { id: "in-hand" }, "nodemend has ", all, " in hand: ", each.map((one, index) => [index > 0 && ", ", one]));
+}
+
+function single([row], now) {
+  const why = [doing(row), row.next && el("span", { class: "quiet" }, " Next: ", advice(row.next))];
+  if (row.doing) why.splice(1, 0, ".");
+  return entry(row, nodeLink(row.name), row.troubles || row.cause, why, since(row.since, now));
+}
+
+function crowd(group, now) {
+  const [first] = group;
+  const all = el("a", { href: only({ cause: first.cause }), class: "name to-list", "data-key": first.cause }, nodes(group.length));
+  const domains = [...new Set(group.map((row) => row.domain).filter(Boolean))].sort(inOrder);
+  const where = domains.length > 3 ? `${domains.length} domains` : domains.join(", ");
+  const same = group.every((row) => row.doing === first.doing);
+  const why = same && first.doing ? [first.doing, ". "] : [];
+  why.push(el("span", { class: "quiet" }, group.slice(0, 3).map((row, index) => [index > 0 && ", ", nodeLink(row.name)]), group.length > 3 && ", …"));
+  const oldest = group.reduce((time, row) => Math.min(time, row.since ?? Infinity), Infinity);
+  return entry(first, all, [first.cause, where && ` (${where})`], why, oldest < Infinity && since(oldest, now));
+}
+
+function entry(row, who, what, why, age) {
+  return el("li", {}, el("span", { class: "health", title: row.health }, mark(row.health), who),
+    el("span", {}, el("b", {}, what), el("span", { class: "why" }, why)), el("span", { class: "age" }, age));
+}
+
+export function summary({ rows, cluster }) {
+  const { enforcing, paused, unavailable, budget } = cluster;
+  const mode = enforcing ? "takes broken nodes out and repairs them" : "says what it would do, and does nothing";
+  const out = el("a", { href: only({ state: "recovery" }), class: "to-list" }, `${number(unavailable)} of ${number(budget)}`);
+  const counts = Map.groupBy(rows, (row) => row.health);
+  return [
+    tile("Mode", (enforcing ? "enforce" : "observe") + (paused ? ", paused" : ""), paused ? "every recovery is halted" : mode),
+    tile("Budget", [out, el("meter", { value: unavailable, max: budget, "aria-label": "Budget in use" })],
+      unavailable >= budget ? "full: no more nodes are taken out" : "nodes taken out of service"),
+    el("div", { class: "counts" }, HEALTHS.map((name) =>
+      el("a", { href: only({ health: name }), class: counts.has(name) ? "to-list" : "to-list quiet" },
+        el("strong", {}, number(counts.get(name)?.length ?? 0)), " ", el("span", { class: "health" }, mark(name), name)))),
+  ];
+}
+
+function tile(label, value, note) {
+  return el("div", {}, el("h2", {}, label), el("strong", {}, value), el("span", { class: "quiet" }, note));
+}

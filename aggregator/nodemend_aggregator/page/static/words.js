@@ -1,0 +1,41 @@
+// Small pieces that every part of the page says in the same way.
+
+import { el } from "./dom.js";
+import { link } from "./place.js";
+
+export const HEALTHS = ["unhealthy", "degraded", "unknown", "healthy"];
+export const NO_DOMAIN = "(no failure domain)";
+export const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+export const domainsInOrder = (one, other) => (one === NO_DOMAIN) - (other === NO_DOMAIN) || inOrder(one, other);
+export const number = (count) => count.toLocaleString("en");
+export const nodes = (count) => `${number(count)} node${count === 1 ? "" : "s"}`;
+
+// As in the terminal: 45s, 3m20s, 42m, 5h10m, 12d.
+export function age(seconds) {
+  const units = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
+  const index = units.findIndex(([size]) => seconds >= size);
+  if (index < 0) return "0s";
+  const [[size, unit], [smaller, subunit] = []] = units.slice(index);
+  const rest = seconds < 10 * size && smaller ? Math.floor((seconds % size) / smaller) : 0;
+  return `${Math.floor(seconds / size)}${unit}${rest ? rest + subunit : ""}`;
+}
+
+// `now` is the aggregator's, since a laptop's clock may be anything.
+export function since(time, now, suffix = "") {
+  if (!time) return "";
+  const exact = new Date(time * 1000).toISOString().replace(/\.\d+/, "");
+  return el("time", { datetime: exact, title: exact }, age(Math.floor(now) - Math.floor(time)) + suffix);
+}
+
+// Each health has its own shape, and so needs no colour.
+export const mark = (health) => el("i", { class: `mark ${health}`, "aria-hidden": "true" });
+export const health = (name) => el("span", { class: "health" }, mark(name), name);
+
+export const nodeLink = (name) => el("a", { href: link({ node: name }), class: "name", "data-key": name }, name);
+
+export function doing(row) {
+  return [row.phase && el("b", {}, `${row.phase}: `), row.doing || (row.maintained && "under maintenance")];
+}
+
+// For the aggregator's own advice, which has `commands` in it. Never for a node's text.
+export const advice = (text) => text.split("`").map((piece, index) => (index % 2 ? el("code", {}, piece) : piece));
