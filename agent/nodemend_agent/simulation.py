@@ -1,4 +1,4 @@
-"""Made-up nodes for `nodemend up --simulate`. Only their kernel is fake: rules, stream and policy are the real ones."""
+"""A made-up machine for `nodemend up --simulate`. Its hardware is fake; its agent's rules and stream are real."""
 
 import asyncio
 import random
@@ -7,26 +7,20 @@ from pathlib import Path
 
 from nodemend import __version__
 from nodemend.policy import Policy
+from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Hello
 from nodemend_agent import stream
-from nodemend_agent.checks.base import Result
+from nodemend_agent.checks.base import Check, Result
 from nodemend_agent.checks.kernel_log import lines
 from nodemend_agent.checks.kernel_log.rules import Matcher
 from nodemend_agent.checks.ledger import Recording
 from nodemend_agent.keys import Keys
 from nodemend_agent.runner import Runner
 
-MISHAPS = [
-    "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.",
-    "NVRM: Xid (PCI:0000:5e:00): 13, pid=4711, name=python, Graphics Exception: Out Of Range Address",
-    "EDAC MC0: 1 CE memory read error on CPU_SrcID#0_MC#0_Chan#2_DIMM#0 (channel:2 slot:0)",
-    "NVRM: Xid (PCI:0000:86:00): 48, An uncorrectable double bit error (DBE) has been detected on GPU",
-    "mlx5_core 0000:af:00.0: poll_health:825:(pid 0): device's health compromised - reached miss count",
-    "Memory cgroup out of memory: Killed process 9120 (train) total-vm:81234560kB, anon-rss:66060288kB",
-]
+GPUS = ("0000:3b:00", "0000:5e:00", "0000:86:00", "0000:af:00")
 
 
-class _MadeUpKernel(Recording):
+class _Kernel(Recording):
     name = "kernel-log"
 
     def print(self, line: str) -> None:
@@ -37,38 +31,54 @@ class _MadeUpKernel(Recording):
         return Result(self.recorded())
 
 
-def name(number: int) -> str:
-    return f"sim-{number:03}"
+class _Host(Check):
+    name = "host"
+
+    async def run(self) -> Result:
+        memory, disk = 1 << 40, 900 << 30
+        cpu = pb.CpuReading(count=128, used_percent=random.uniform(40, 90))
+        ram = pb.MemoryReading(total_bytes=memory, available_bytes=random.randrange(memory // 3, memory // 2))
+        root = pb.FileSystemReading(mount_point="/", total_bytes=disk, available_bytes=disk * 2 // 3)
+        return Result(readings=[pb.Reading(cpu=cpu), pb.Reading(memory=ram), pb.Reading(file_system=root)])
 
 
-async def run(address: str, number: int, tls_dir: Path | None = None) -> None:
-    """Works for a while, has a mishap, reboots, and so on. Node 1 loses a GPU at once, so there is something to see."""
-    mishap, calm = (MISHAPS[0], 1.0) if number == 1 else _fate()
-    keys = Keys(tls_dir) if tls_dir else None
-    while True:
-        kernel = _MadeUpKernel(Policy())
-        runner = Runner([kernel])
+class _Gpus(Check):
+    name = "gpu"
+
+    async def run(self) -> Result:
+        cards = [
+            pb.GpuReading(gpu=pb.Gpu(pci_address=each), model="Simulated GPU", temperature=random.randint(55, 75))
+            for each in GPUS
+        ]
+        return Result(readings=[pb.Reading(gpu=card) for card in cards])
+
+
+class SimulatedMachine:
+    def __init__(self, node: str, tls_dir: Path | None = None) -> None:
+        self.id = str(uuid.uuid4())
+        self._node = node
+        self._keys = Keys(tls_dir) if tls_dir else None
+        self._kernel = _Kernel(Policy())
+        self._runner = Runner([self._kernel])
+
+    def print(self, line: str) -> None:
+        """To its kernel's log."""
+        self._kernel.print(line)
+        self._runner.run_now([self._kernel.name])
+
+    async def boot(self, aggregator: str) -> None:
+        """Runs until cancelled, which is the loss of its power."""
+        self._kernel = _Kernel(Policy())
+        self._runner = Runner([self._kernel, _Host(), _Gpus()])
         hello = Hello(
-            node=name(number),
+            node=self._node,
             boot_id=str(uuid.uuid4()),
+            machine=pb.Machine(system_uuid=self.id, product="Simulated server"),
             labels={"nodemend/simulated": "true"},
             version=__version__,
             instance_id=uuid.uuid4().hex,
             simulated=True,
         )
         async with asyncio.TaskGroup() as tasks:
-            boot = list(
-                map(tasks.create_task, [runner.run(), stream.stay_connected(address, hello, runner, keys=keys)])
-            )
-            await asyncio.sleep(calm)
-            kernel.print(mishap)
-            runner.run_now([])
-            await asyncio.sleep(random.uniform(30, 60))
-            for task in boot:
-                task.cancel()
-        await asyncio.sleep(random.uniform(2, 8))
-        mishap, calm = _fate()
-
-
-def _fate() -> tuple[str, float]:
-    return random.choice(MISHAPS), random.expovariate(1 / 180)
+            tasks.create_task(self._runner.run())
+            await stream.stay_connected(aggregator, hello, self._runner, keys=self._keys)

@@ -162,7 +162,7 @@ def test_the_operators_commands(site, machine):
     assert site.run("recheck", "n1").returncode == 0
     assert "no enabled check is named tape" in site.run("recheck", "n1", "--check", "tape").stderr
     assert "stop the agent first" in site.run("forget", "n1").stderr
-    assert site.run("clear", "n2").stderr == "nodemend: no node is named 'n2'\n"
+    assert site.run("clear", "n2").stderr == "nodemend: no node is named 'n2'; `nodemend nodes` lists them\n"
 
     agent.stop(signal.SIGTERM)
     assert site.run("clear", "n1", "--fault", OFF_THE_BUS).stdout == "Cleared 1 fault.\n"
@@ -190,7 +190,8 @@ def test_a_cleared_state_that_persists_comes_back(site, machine):
 def test_an_unreachable_aggregator_is_one_line(site, command):
     done = site.run(command)
     assert done.returncode == 2
-    assert done.stderr == f"nodemend: the aggregator at {site.address} is unavailable: Connection refused\n"
+    advice = "Check that it runs, and that --aggregator is right"
+    assert done.stderr == f"nodemend: the aggregator at {site.address} is unavailable: Connection refused. {advice}\n"
 
 
 @pytest.mark.parametrize("command", ["aggregator", "up"])
@@ -255,6 +256,27 @@ def test_up_shows_this_machine_and_labels_simulated_nodes(site):
     }
     [memory] = eventually(lambda: [r.memory for r in site.node(this).readings if r.HasField("memory")])
     assert 0 < memory.available_bytes < memory.total_bytes
+    assert up.stop(signal.SIGINT) == 0
+    assert "Traceback" not in up.output
+
+
+def test_up_tells_a_repair_from_the_fault_to_the_return_and_leaves_this_machine_alone(site):
+    up = site.spawn("up", [*NODEMEND, "up", "--listen", site.address, "--simulate", "3"])
+    eventually(lambda: "sim-001 (simulated)  done: it is back in service" in up.output, patience=90)
+    told = [line.partition("sim-001 (simulated)  ")[2] for line in up.output.splitlines() if line[2:3] == ":"]
+    story = ["xid 79 on", "cordoning", "waiting for job", "stopping", "starting", "verifying", "releasing", "done"]
+    places = [next(index for index, line in enumerate(told) if line.startswith(event)) for event in story]
+    assert places == sorted(places)
+    assert "is a notice, so nothing is done" in up.output
+    assert "needs you: see `nodemend explain sim-003`" in up.output
+    [first] = site.ask(lambda client: list(client.recoveries("sim-001")))
+    assert first.boot_id not in ("", site.node("sim-001").boot_id)
+    assert not site.ask(lambda client: list(client.recoveries("sim-002")))
+
+    assert site.run("recover", socket.gethostname().lower()).returncode == 2
+    old = site.node("sim-003").machine.system_uuid
+    assert site.run("recover", "sim-003", "--replace", "--now").returncode == 0
+    eventually(lambda: site.node("sim-003").machine.system_uuid != old and not site.node("sim-003").attention)
     assert up.stop(signal.SIGINT) == 0
     assert "Traceback" not in up.output
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import socket
 import tempfile
 from datetime import timedelta
 from pathlib import Path
@@ -11,47 +12,79 @@ import click
 
 from nodemend.config import AgentConfig, AggregatorConfig
 from nodemend.v1.access_pb2 import ROLE_NODE
+from nodemend.values import Address
 from nodemend_cli import logs, options
+from nodemend_cli.help import examples
 
+HTTP = Address("127.0.0.1:7441")
 MAX_SIMULATED = 400  # each takes two of the process's file descriptors, of which there are often only 1,024
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "nodemend up # watch this machine",
+        "nodemend up --simulate 50 # also see made-up nodes fail and be repaired",
+    )
+)
 @click.option("--simulate", type=click.IntRange(0, MAX_SIMULATED), default=0, metavar="N", help="Add N made-up nodes.")
 @click.option("--listen", type=options.ADDRESS, help="Where the aggregator listens [127.0.0.1:7440].")
+@click.option("--http", type=options.ADDRESS, help=f"Where the fleet page is served [{HTTP}, or any free port].")
 @click.option("--state-dir", type=options.PATH, metavar="DIR", help="Keep the state here, instead of discarding it.")
 @options.tls_dir
 @options.sources
 @options.insecure
 def up(
-    simulate: int, listen: str | None, state_dir: Path | None, tls_dir: Path | None, insecure: bool, **sources: object
+    simulate: int,
+    listen: Address | None,
+    http: Address | None,
+    state_dir: Path | None,
+    tls_dir: Path | None,
+    insecure: bool,
+    **sources: object,
 ) -> None:
-    """Watch this machine: an aggregator, an agent and a live table."""
+    """Watch this machine: an aggregator, an agent, a live table and the fleet page.
+
+    Nothing is ever done to this machine. Simulated nodes have a scheduler of their own, and are repaired.
+    """
     if tls_dir:
         logs.hear_handshakes()
-    from nodemend_agent import agent, identity, simulation
+    from nodemend_agent import agent, identity
     from nodemend_aggregator.aggregator import start
     from nodemend_cli import dashboard
     from nodemend_cli.process import serve
+    from nodemend_cli.simulation import cluster, story
 
     async def main(folder: Path, scratch: Path) -> None:
-        asyncio.get_running_loop().add_signal_handler(
-            signal.SIGHUP, signal.raise_signal, signal.SIGTERM
-        )  # a closed terminal
-        names = [identity.name(AgentConfig()), *map(simulation.name, range(1, simulate + 1))]
+        closed_terminal = signal.SIGHUP
+        asyncio.get_running_loop().add_signal_handler(closed_terminal, signal.raise_signal, signal.SIGTERM)
+        names = [identity.name(AgentConfig()), *cluster.names(simulate)]
         own, *keys = _certify(tls_dir, names, scratch) if tls_dir else [None] * (1 + len(names))
-        config = options.configure(AggregatorConfig, None, listen=listen, state_dir=folder, tls_dir=own)
-        async with start(config, insecure=insecure) as running, asyncio.TaskGroup() as tasks:
-            address = running.address
+        made_up = cluster.Cluster(dict(zip(names[1:], keys[1:], strict=True))) if simulate else None
+        settings = {"listen": listen, "http": http or _free(HTTP), "state_dir": folder, "tls_dir": own}
+        config = options.configure(AggregatorConfig, None, **settings, **(story.settings(simulate) if made_up else {}))
+        async with (
+            start(config, scheduler=made_up, machines=made_up, insecure=insecure, simulation=bool(made_up)) as running,
+            asyncio.TaskGroup() as tasks,
+        ):
+            address, fleet = running.address, running.fleet
             near = f"localhost:{address.port}" if tls_dir and address.host in ("0.0.0.0", "::") else address
             here = options.configure(AgentConfig, None, aggregator=near, state_dir=folder, tls_dir=keys[0], **sources)
             tasks.create_task(agent.run(here))
-            for number in range(1, simulate + 1):
-                tasks.create_task(simulation.run(near, number, keys[number]))
-            await dashboard.show(address, lambda: list(filter(None, map(running.fleet.view, running.fleet.records))))
+            if made_up:
+                tasks.create_task(made_up.power(near))
+                tasks.create_task(story.play(made_up))
+            await dashboard.show(address, running.page_url, lambda: list(filter(None, map(fleet.view, fleet.records))))
 
     with tempfile.TemporaryDirectory(prefix="nodemend-") as scratch:
         serve(lambda: main(state_dir or Path(scratch), Path(scratch)), logging.ERROR)
+
+
+def _free(address: Address) -> Address:
+    try:
+        socket.create_server((address.host, address.port)).close()
+    except OSError:
+        return address.with_port(0)
+    return address
 
 
 def _certify(tls_dir: Path, nodes: list[str], scratch: Path) -> list[Path]:

@@ -1,0 +1,56 @@
+"""What goes wrong in the simulated cluster and when, and settings under which it plays out within minutes."""
+
+import asyncio
+import itertools
+import random
+
+from nodemend.config import Mode
+from nodemend.recovery_config import Recovery, RepeatOffender, Share
+from nodemend.values import Seconds
+from nodemend_agent.simulation import GPUS
+from nodemend_cli.simulation.cluster import RACK_LABEL, Cluster
+
+_XID = "NVRM: Xid (PCI:{gpu}): "
+# For the first three nodes, after so many seconds: a repair, a fault of the application's, and one for a person.
+OPENING = [
+    (2.0, _XID + "79, GPU has fallen off the bus."),
+    (3.0, _XID + "13, pid=4711, name=python, Graphics Exception: Out Of Range Address"),
+    (3.0, "EXT4-fs (nvme1n1): Remounting filesystem read-only"),
+]
+# Enough different ones that none comes five times in ten minutes, which would be an outage.
+LATER = [
+    _XID + "48, An uncorrectable double bit error (DBE) has been detected on GPU",
+    "EDAC MC0: 1 CE memory read error on CPU_SrcID#0_MC#0_Chan#2_DIMM#0 (channel:2 slot:0)",
+    "mlx5_core 0000:c1:00.0: poll_health:825:(pid 0): device's health compromised - reached miss count",
+    _XID + "119, Timeout waiting for RPC from GSP",
+    _XID + "74, NVLink: fatal error detected on link 3",
+    "Memory cgroup out of memory: Killed process 9120 (train) total-vm:81234560kB, anon-rss:66060288kB",
+    _XID + "95, Uncontained: FBHUB. RST: Yes",
+    _XID + "62, Internal micro-controller halt",
+    _XID + "79, GPU has fallen off the bus.",
+]
+PAUSE_SECONDS = 25.0
+
+
+def settings(nodes: int) -> dict[str, object]:
+    recovery = Recovery(
+        max_unavailable=Share(str(max(min(nodes, 3), nodes // 10))),
+        domain_label=RACK_LABEL,
+        max_replacements_per_day=10_000,
+        repeat_offender=RepeatOffender(within=Seconds(120)),
+        settle=Seconds(5),
+    )
+    return {"mode": Mode("enforce"), "recovery": recovery}
+
+
+async def play(cluster: Cluster) -> None:
+    def strike(name: str, line: str) -> None:
+        cluster.machines[name].print(line.format(gpu=random.choice(GPUS)))
+
+    for name, (pause, line) in zip(list(cluster.machines), OPENING, strict=False):
+        await asyncio.sleep(pause)
+        strike(name, line)
+    for line in itertools.cycle(LATER):
+        await asyncio.sleep(PAUSE_SECONDS)
+        if names := cluster.in_service():
+            strike(random.choice(names), line)
