@@ -84,6 +84,8 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
 
     async def WatchNodes(self, request: pb.WatchNodesRequest, context: Context) -> AsyncIterator[pb.WatchNodesResponse]:
         where = self._filter(request.filter)
+        if where.asks_labels:
+            await self._controller.first_read()  # or after a failover every node would seem to have left
         # Names queue, not states, so a slow reader costs bounded memory and always gets the present.
         pending: collections.OrderedDict[str, bool] = collections.OrderedDict()  # false if only labels may differ
         news = asyncio.Event()

@@ -34,7 +34,7 @@ class Parsed(click.ParamType[Value]):
             self.fail(str(error), param, ctx)
 
     def split_envvar_value(self, rv: str) -> Sequence[str]:
-        return re.findall(r"[^,\s]+", rv)
+        return re.findall(r"[^,\s]+", rv) or [rv]
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> "list[CompletionItem]":
         return click.Choice(list(getattr(self._kind, "choices", ()))).shell_complete(ctx, param, incomplete)

@@ -90,7 +90,9 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def counted(names: Collection[str]) -> str:
-    return f"{amount(len(names), 'node')} ({hostlist.fold(names)})"
+    folded = hostlist.fold(names)
+    again = f"; {len(names):,} in all" if len(folded) > 1000 else ""  # the count may have scrolled out of sight
+    return f"{amount(len(names), 'node')} ({folded}{again})"
 
 
 def amount(count: int, thing: str) -> str:

@@ -167,14 +167,17 @@ def _unknown_nodes(client: Client, unknown: Collection[str]) -> NodemendError:
 
 
 def _nearest(name: str, known: Sequence[str]) -> str:
-    """Best of all is one that differs only in case, punctuation, padding or a domain."""
+    """A fleet's names are all alike, so one with the same numbers, however padded, comes first."""
 
-    def gist(text: str) -> list[str]:
-        return [piece.lstrip("0") for piece in re.findall(r"[a-z]+|[0-9]+", text.lower().partition(".")[0])]
+    def numbers(text: str) -> list[int]:
+        return list(map(int, re.findall(r"[0-9]+", text.partition(".")[0])))
 
-    wanted = gist(name)
-    same = [each for each in known if gist(each) == wanted]
-    return next(iter(same or difflib.get_close_matches(name, known, n=1)), "")
+    wanted = numbers(name)
+    for candidates in ([each for each in known if numbers(each) == wanted], known):
+        short = {each.lower().partition(".")[0]: each for each in candidates}
+        for near in difflib.get_close_matches(name.lower().partition(".")[0], short, n=1):
+            return short[near]
+    return ""
 
 
 def _selecting(names: Decorator) -> Decorator:

@@ -18,7 +18,7 @@ import pytest
 from nodemend.v1.agent_pb2 import ConnectRequest
 from nodemend.v1.agent_pb2_grpc import AgentServiceStub
 from tests.support import stores
-from tests.support.builders import hello, report, xid
+from tests.support.builders import XID_79, hello, report, xid
 from tests.support.pki import Pki
 from tests.support.processes import NODEMEND, Site, eventually, free_port, nodemend
 
@@ -292,6 +292,8 @@ def test_the_environment_names_the_aggregators_and_the_certificate(site, monkeyp
     assert (refused.returncode, "--role operator" in refused.stderr) == (2, True)
     monkeypatch.setenv("NODEMEND_TLS_DIR", str(site.folder))
     assert "NODEMEND_TLS_DIR has to name a folder with" in nodemend("nodes").stderr
+    monkeypatch.setenv("NODEMEND_AGGREGATOR", ",")
+    assert "(env var: 'NODEMEND_AGGREGATOR'): '' is not an address" in nodemend("nodes").stderr
 
 
 def test_a_watch_outlasts_its_aggregator_and_shows_what_changed_meanwhile(site):
@@ -311,3 +313,23 @@ def test_a_watch_outlasts_its_aggregator_and_shows_what_changed_meanwhile(site):
     lines = watch.output.partition("Connected again")[2].splitlines()[1:]
     assert list(dict.fromkeys(line.split()[1] for line in lines)) == ["gpu02", "login1", "gpu03"]
     assert (watch.output.count("the connection is lost"), watch.stop(signal.SIGINT)) == (1, 130)
+
+
+def test_a_watch_follows_a_failover(pair, machine):
+    pair.aggregator(json.dumps({"lease": "5m"}))
+    leader, _ = pair.roles()
+    pair.agent(machine)
+    watch = pair.spawn("watch", [*NODEMEND, "watch", "--aggregator", pair.address])
+    eventually(lambda: "n1  healthy" in watch.output)
+    leader.process.stop(signal.SIGTERM)
+    machine.print(XID_79)
+    eventually(lambda: "n1  degraded" in watch.output.partition("Connected again")[2])
+
+
+def test_a_selector_sees_the_labels_of_a_real_node(site, worker, repairs):
+    repairs.begin()
+    selector = f"worker={worker.name}"
+    eventually(lambda: site.run("nodes", "--hostlist", "-l", selector).stdout == f"{worker.name}\n")
+    status, shown = on_terminal(site, "recover", "-l", selector, answer="n")
+    assert (status, f"though no fault is known on {worker.name}?" in shown) == (1, True), shown
+    assert orders(site) == []

@@ -108,6 +108,11 @@ class Controller:
             return ""
         return self._scheduler.unreadable or ("" if self._has_read.is_set() else "the scheduler has yet to be read")
 
+    async def first_read(self) -> None:
+        """Returns once the scheduler has been read, or has failed to be."""
+        if self._scheduler:
+            await self._has_read.wait()
+
     @contextlib.contextmanager
     def listening_to_labels(self, listener: Callable[[str | None], None]) -> Iterator[None]:
         """Calls `listener` with a node whose labels may have changed, or with None for any."""
