@@ -175,12 +175,12 @@ def aggregators(night, site):
     second.stop()
 
     with contextlib.closing(sqlite3.connect(site.folder / "head-1/nodemend.db", timeout=30)) as database:
-        database.execute("ALTER TABLE orders RENAME TO away")
+        database.execute("ALTER TABLE nodes RENAME TO away")
         with pytest.raises(ClientError):
             site.ask(lambda client: client.hold(FIRST, reason="it cannot be stored"))
         night.alert("NodemendStoreFailing")
-        night.paste("no such table: orders", "Avail")
-        database.execute("ALTER TABLE away RENAME TO orders")
+        night.paste("no such table: nodes", "Avail")
+        database.execute("ALTER TABLE away RENAME TO nodes")
 
     for alert in ("NodemendNoLeader", "NodemendAggregatorDown"):
         site.leader.stop()
