@@ -5,7 +5,7 @@ import collections
 import time
 from collections.abc import Callable, Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
@@ -37,7 +37,7 @@ async def show(address: str, page: str, fleet: Callable[[], list[Node]]) -> None
         with Live(console=console, auto_refresh=False) as live:
             while True:
                 latest += events.new(nodes := fleet())
-                live.update(_screen(nodes, list(latest), console.height - 5), refresh=True)
+                live.update(_screen(nodes, list(latest), console), refresh=True)
                 await asyncio.sleep(FRAME_SECONDS)
     printed: object = []
     while True:
@@ -76,13 +76,13 @@ def _events(node: Node) -> Iterator[tuple[float, str]]:
         yield node.plan.start_time.ToMilliseconds() / 1000, f"needs you: see `nodemend explain {node.name}`"
 
 
-def _screen(nodes: list[Node], events: list[str], height: int) -> RenderableType:
+def _screen(nodes: list[Node], events: list[str], console: Console) -> RenderableType:
     """With simulated nodes, what happens to them takes the place of the real machine's idle checks."""
     if not any(node.simulated for node in nodes):
         return Group(*_table(nodes, len(nodes)), *_checks(nodes))
-    rows = max(1, min(len(nodes), height // 2 - 2))
-    lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in events[-max(1, height - rows - 3) :]]
-    return Group(*_table(nodes, rows), "", *lines)
+    table = Group(*_table(nodes, max(1, console.height // 3)), "")
+    room = max(1, console.height - len(console.render_lines(table)) - 5)
+    return Group(table, *(Text(line, no_wrap=True, overflow="ellipsis") for line in events[-room:]))
 
 
 def _table(nodes: list[Node], rows: int) -> list[RenderableType]:

@@ -40,10 +40,37 @@ function morph(shown, wanted) {
 }
 
 export function table(headers, rows) {
-  const head = el("thead", {}, el("tr", {}, headers.map((text) => el("th", { scope: "col" }, text))));
-  return el("table", {}, head, el("tbody", {}, rows.map((row) => el("tr", {}, row.map((c) => el("td", {}, c))))));
+  const head = el(
+    "thead",
+    {},
+    el(
+      "tr",
+      {},
+      headers.map((text) => el("th", { scope: "col" }, text)),
+    ),
+  );
+  return el(
+    "table",
+    {},
+    head,
+    el(
+      "tbody",
+      {},
+      rows.map((row) =>
+        el(
+          "tr",
+          {},
+          row.map((c) => el("td", {}, c)),
+        ),
+      ),
+    ),
+  );
 }
 
 export function terms(pairs) {
-  return el("dl", {}, pairs.map(([term, text]) => [el("dt", {}, term), el("dd", {}, text)]));
+  return el(
+    "dl",
+    {},
+    pairs.map(([term, text]) => [el("dt", {}, term), el("dd", {}, text)]),
+  );
 }

@@ -14,7 +14,9 @@ export async function ask(what, query) {
   const type = response.headers.get("Content-Type") ?? "";
   if (response.ok && type.startsWith("application/json")) return response.json();
   // Anything but plain text is a proxy's, such as its form for logging in.
-  throw new Error(type.startsWith("text/plain") ? (await response.text()).trim().slice(0, 300) : `HTTP ${response.status}`);
+  throw new Error(
+    type.startsWith("text/plain") ? (await response.text()).trim().slice(0, 300) : `HTTP ${response.status}`,
+  );
 }
 
 export class Fleet {

@@ -20,7 +20,10 @@ export function showFilters(form, { rows }, here) {
   for (const [name, values] of Object.entries(choices)) {
     const label = (value) => (name === "state" && STATES[value]?.[0]) || value || "any";
     const all = [...new Set(["", ...values, here[name] ?? ""])];
-    update(form.elements[name], all.map((value) => el("option", { value }, label(value))));
+    update(
+      form.elements[name],
+      all.map((value) => el("option", { value }, label(value))),
+    );
     if (form.elements[name].value !== (here[name] ?? "")) form.elements[name].value = here[name] ?? "";
   }
   if (form.elements.q.value !== (here.q ?? "")) form.elements.q.value = here.q ?? "";
@@ -28,26 +31,37 @@ export function showFilters(form, { rows }, here) {
 
 export function matches(found, { rows }, here) {
   const cause = here.cause ? ` the cause “${here.cause}”` : "";
-  const worst = found.toSorted(byUrgency).slice(0, NAMED).map((row, index) => [index ? ", " : ": ", nodeLink(row.name)]);
-  return [`${number(found.length)} of ${nodes(rows.length)} match${found.length === 1 ? "es" : ""}${cause}`,
-    worst, found.length > NAMED ? ", and more in the list below. " : ". ",
-    el("a", { href: link(NO_FILTERS) }, "Show all")];
+  const worst = found
+    .toSorted(byUrgency)
+    .slice(0, NAMED)
+    .map((row, index) => [index ? ", " : ": ", nodeLink(row.name)]);
+  return [
+    `${number(found.length)} of ${nodes(rows.length)} match${found.length === 1 ? "es" : ""}${cause}`,
+    worst,
+    found.length > NAMED ? ", and more in the list below. " : ". ",
+    el("a", { href: link(NO_FILTERS) }, "Show all"),
+  ];
 }
 
 export function list(found, { cluster }, here) {
   if (!found.length) return [];
   const limit = Math.min(Math.max(ROWS, Number(here.rows) || 0), MOST_ROWS);
-  const cells = found.toSorted(byUrgency).slice(0, limit).map((row) => [
-    [nodeLink(row.name), row.simulated && el("span", { class: "quiet" }, " simulated")],
-    health(row.health),
-    row.domain,
-    row.troubles,
-    [row.attention && el("span", { class: "tag" }, "needs a person"), doing(row)],
-    since(row.since, cluster.now),
-  ]);
-  const more = limit < MOST_ROWS ? el("a", { href: link({ rows: limit * 4 }) }, "Show more") : "Narrow the search for others.";
+  const cells = found
+    .toSorted(byUrgency)
+    .slice(0, limit)
+    .map((row) => [
+      [nodeLink(row.name), row.simulated && el("span", { class: "quiet" }, " simulated")],
+      health(row.health),
+      row.domain,
+      row.troubles,
+      [row.attention && el("span", { class: "tag" }, "needs a person"), doing(row)],
+      since(row.since, cluster.now),
+    ]);
+  const more =
+    limit < MOST_ROWS ? el("a", { href: link({ rows: limit * 4 }) }, "Show more") : "Narrow the search for others.";
   return [
     table(["Node", "Health", "Domain", "Trouble", "What is happening", "For"], cells),
-    found.length > limit && el("p", {}, `These are the first ${number(limit)} of ${number(found.length)}, worst first. `, more),
+    found.length > limit &&
+      el("p", {}, `These are the first ${number(limit)} of ${number(found.length)}, worst first. `, more),
   ];
 }

@@ -5,7 +5,12 @@ import { go } from "./place.js";
 import { HEALTHS, NO_DOMAIN, doing, domainsInOrder, health, mark, nodes, number } from "./words.js";
 
 const KEYS = "Arrows move · N: next unwell · Enter opens";
-const SIZES = [[60, "named"], [1000, "large"], [4000, "medium"], [Infinity, "small"]];
+const SIZES = [
+  [60, "named"],
+  [1000, "large"],
+  [4000, "medium"],
+  [Infinity, "small"],
+];
 
 export class FleetMap {
   #cells = new Map(); // by name
@@ -46,10 +51,16 @@ export class FleetMap {
     for (const { group, tally, names } of this.#domains) {
       const counts = Map.groupBy(names, (name) => byName.get(name).health);
       const unwell = HEALTHS.slice(0, -1).filter((name) => counts.has(name));
-      group.classList.toggle("few-unwell", names.length - (counts.get("healthy")?.length ?? 0) <= 3 + names.length / 30);
+      group.classList.toggle(
+        "few-unwell",
+        names.length - (counts.get("healthy")?.length ?? 0) <= 3 + names.length / 30,
+      );
       group.hidden = Boolean(wanted) && !names.some((name) => wanted(byName.get(name)));
-      update(tally, nodes(names.length), unwell.map((name) =>
-        el("span", { class: "health", title: name }, mark(name), number(counts.get(name).length))));
+      update(
+        tally,
+        nodes(names.length),
+        unwell.map((name) => el("span", { class: "health", title: name }, mark(name), number(counts.get(name).length))),
+      );
     }
     if (this.#active?.closest("[hidden]")) this.#activate(null);
     this.#say();
@@ -57,24 +68,28 @@ export class FleetMap {
 
   #build(rows) {
     const size = SIZES.find(([most]) => rows.length <= most)[1];
-    const domains = [...Map.groupBy(rows, (row) => row.domain || NO_DOMAIN)].sort(([one], [other]) => domainsInOrder(one, other));
+    const domains = [...Map.groupBy(rows, (row) => row.domain || NO_DOMAIN)].sort(([one], [other]) =>
+      domainsInOrder(one, other),
+    );
     const largest = Math.max(...domains.map(([, members]) => members.length));
     const active = this.#active?.dataset.name;
     [this.#cells, this.#domains] = [new Map(), []];
     this.element.className = size;
     this.element.style.setProperty("--across", Math.min(rows.length, Math.ceil(Math.sqrt(largest * 2.5))));
-    this.element.replaceChildren(...domains.map(([domain, members]) => {
-      const tally = el("span", { class: "quiet" });
-      const cells = el("div", { class: "cells" });
-      for (const { name } of members) {
-        const cell = el("div", { role: "option", id: `cell-${name}`, "data-name": name }, size === "named" && name);
-        this.#cells.set(name, cells.appendChild(cell));
-      }
-      const heading = el("div", { class: "heading" }, el("b", {}, domain), tally);
-      const group = el("div", { role: "group", "aria-label": domain }, heading, cells);
-      this.#domains.push({ group, tally, names: members.map((row) => row.name) });
-      return group;
-    }));
+    this.element.replaceChildren(
+      ...domains.map(([domain, members]) => {
+        const tally = el("span", { class: "quiet" });
+        const cells = el("div", { class: "cells" });
+        for (const { name } of members) {
+          const cell = el("div", { role: "option", id: `cell-${name}`, "data-name": name }, size === "named" && name);
+          this.#cells.set(name, cells.appendChild(cell));
+        }
+        const heading = el("div", { class: "heading" }, el("b", {}, domain), tally);
+        const group = el("div", { role: "group", "aria-label": domain }, heading, cells);
+        this.#domains.push({ group, tally, names: members.map((row) => row.name) });
+        return group;
+      }),
+    );
     this.#activate(this.#cells.get(active) ?? null);
   }
 
@@ -82,7 +97,9 @@ export class FleetMap {
     this.#active?.removeAttribute("data-active");
     cell?.setAttribute("data-active", "");
     this.#active = cell;
-    cell ? this.element.setAttribute("aria-activedescendant", cell.id) : this.element.removeAttribute("aria-activedescendant");
+    cell
+      ? this.element.setAttribute("aria-activedescendant", cell.id)
+      : this.element.removeAttribute("aria-activedescendant");
     this.#say();
   }
 

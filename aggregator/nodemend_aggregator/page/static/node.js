@@ -26,17 +26,31 @@ export async function load(name, before) {
 }
 
 export function panel(name, node, now) {
-  const head = el("div", { class: "heading" }, el("h2", { id: "node-title" }, name), node?.row && health(node.row.health),
-    el("a", { href: link({ node: "" }), class: "close" }, "Close"));
+  const head = el(
+    "div",
+    { class: "heading" },
+    el("h2", { id: "node-title" }, name),
+    node?.row && health(node.row.health),
+    el("a", { href: link({ node: "" }), class: "close" }, "Close"),
+  );
   if (!node) return [head, el("p", {}, "Loading…")];
   const { row } = node;
   const facts = row && [...(row.domain ? [["Domain", row.domain]] : []), ...node.facts];
   return [
     head,
     el("p", {}, node.headline, row?.simulated && " It is simulated."),
-    el("div", { id: "explanation" }, terms(node.explanation.map(([label, text]) => [label, ADVISING.includes(label) ? advice(text) : text]))),
+    el(
+      "div",
+      { id: "explanation" },
+      terms(node.explanation.map(([label, text]) => [label, ADVISING.includes(label) ? advice(text) : text])),
+    ),
     part("Faults", row && (node.faults.length ? node.faults.map((each) => fault(each, now)) : "None.")),
-    part("Timeline", node.timeline ? timeline(node.timeline, now) : node.timelineProblem && `It cannot be read: ${node.timelineProblem}`),
+    part(
+      "Timeline",
+      node.timeline
+        ? timeline(node.timeline, now)
+        : node.timelineProblem && `It cannot be read: ${node.timelineProblem}`,
+    ),
     part("Checks", row && table(["Check", "State", "Message"], node.checks)),
     part("Readings", row && readings(node, now)),
     part("Machine", row && terms(facts)),
@@ -47,22 +61,51 @@ const part = (title, content) => content && el("section", { "aria-label": title 
 
 function fault({ id, title, level, ending, count, start, message, lines }, now) {
   const times = count > 1 ? `, seen ${number(count)} times` : "";
-  return el("div", { class: `fault ${level}` },
-    el("b", {}, title), ` is ${level === "notice" ? "a notice" : level}`,
+  return el(
+    "div",
+    { class: `fault ${level}` },
+    el("b", {}, title),
+    ` is ${level === "notice" ? "a notice" : level}`,
     el("p", {}, message),
-    el("p", { class: "quiet" }, "Began ", since(start, now, " ago"), `${times}. Ends ${ENDINGS[ending] ?? ending}. Its id is `, el("code", {}, id), "."),
-    lines.length > 0 && el("details", { "data-key": id }, el("summary", {}, "Kernel lines"), el("pre", {}, lines.join("\n"))));
+    el(
+      "p",
+      { class: "quiet" },
+      "Began ",
+      since(start, now, " ago"),
+      `${times}. Ends ${ENDINGS[ending] ?? ending}. Its id is `,
+      el("code", {}, id),
+      ".",
+    ),
+    lines.length > 0 &&
+      el("details", { "data-key": id }, el("summary", {}, "Kernel lines"), el("pre", {}, lines.join("\n"))),
+  );
 }
 
 function timeline({ entries, cut }, now) {
   if (!entries.length) return "Nothing is on record.";
   const latest = entries.find((entry) => entry.steps);
   const item = (time, ...what) => el("li", {}, since(time, now, " ago"), el("div", {}, what));
-  const items = entries.map((entry) => item(entry.time, !entry.steps ? entry.text :
-    el("details", { open: entry === latest, "data-key": entry.time },
-      el("summary", {}, el("b", {}, entry.text), entry.open ? " (under way)" : ""),
-      el("ol", { class: "timeline" }, entry.steps.toReversed().map(([time, phase, text]) => item(time, el("b", {}, `${phase}: `), text))))));
-  return [el("ol", { class: "timeline" }, items), cut && el("p", { class: "quiet" }, advice("`nodemend history` has earlier ones."))];
+  const items = entries.map((entry) =>
+    item(
+      entry.time,
+      !entry.steps
+        ? entry.text
+        : el(
+            "details",
+            { open: entry === latest, "data-key": entry.time },
+            el("summary", {}, el("b", {}, entry.text), entry.open ? " (under way)" : ""),
+            el(
+              "ol",
+              { class: "timeline" },
+              entry.steps.toReversed().map(([time, phase, text]) => item(time, el("b", {}, `${phase}: `), text)),
+            ),
+          ),
+    ),
+  );
+  return [
+    el("ol", { class: "timeline" }, items),
+    cut && el("p", { class: "quiet" }, advice("`nodemend history` has earlier ones.")),
+  ];
 }
 
 const gib = (bytes) => `${(bytes / 2 ** 30).toLocaleString("en", { maximumFractionDigits: 1 })} GiB`;
@@ -72,15 +115,25 @@ const READINGS = {
   cpu: (of) => ["CPU", `${of.usedPercent.toFixed(0)}% of ${of.count} used`],
   memory: (of) => ["Memory", space(of)],
   fileSystem: (of) => [`Disk ${of.mountPoint}`, space(of)],
-  pressure: (of) => [`Pressure on ${lower(of.resource)}`, `some ${of.somePercent.toFixed(1)}%, full ${of.fullPercent.toFixed(1)}%`],
+  pressure: (of) => [
+    `Pressure on ${lower(of.resource)}`,
+    `some ${of.somePercent.toFixed(1)}%, full ${of.fullPercent.toFixed(1)}%`,
+  ],
   link: (of) => [`Link ${of.name}`, `${lower(of.state)}, ${number(+of.receiveErrors + +of.transmitErrors)} errors`],
-  gpu: (of) => [`GPU ${of.gpu?.pciAddress ?? ""}`,
-    [of.model, "temperature" in of && `${of.temperature} °C`, "processes" in of && `processes: ${of.processes}`].filter(Boolean).join(", ")],
+  gpu: (of) => [
+    `GPU ${of.gpu?.pciAddress ?? ""}`,
+    [of.model, "temperature" in of && `${of.temperature} °C`, "processes" in of && `processes: ${of.processes}`]
+      .filter(Boolean)
+      .join(", "),
+  ],
 };
 
 function readings({ readings, row, heard }, now) {
-  const pairs = Object.entries(READINGS).flatMap(([kind, say]) => readings.filter((one) => one[kind]).map((one) => say(one[kind])));
+  const pairs = Object.entries(READINGS).flatMap(([kind, say]) =>
+    readings.filter((one) => one[kind]).map((one) => say(one[kind])),
+  );
   if (!pairs.length) return "None.";
-  const old = row.unheard && el("p", {}, el("b", {}, "These are old: its agent was last heard ", since(heard, now, " ago"), "."));
+  const old =
+    row.unheard && el("p", {}, el("b", {}, "These are old: its agent was last heard ", since(heard, now, " ago"), "."));
   return [old, terms(pairs)];
 }

@@ -16,32 +16,48 @@ export function byUrgency(one, other) {
 }
 
 export function attention({ rows, cluster }) {
-  const wanting = rows.filter((row) => row.attention).sort((a, b) => byUrgency(a, b) || (b.since ?? 0) - (a.since ?? 0));
+  const wanting = rows
+    .filter((row) => row.attention)
+    .sort((a, b) => byUrgency(a, b) || (b.since ?? 0) - (a.since ?? 0));
   const groups = [...Map.groupBy(wanting, (row) => row.cause).values()];
   const entries = groups.flatMap((group) => (group.length >= CROWD ? [group] : group.map((row) => [row])));
   const unshown = entries.slice(ENTRIES).flat().length;
   const calm = !wanting.length && !cluster.warnings.length;
   const repairing = rows.filter((row) => row.phase && !row.attention);
-  let title = wanting.length ? `${nodes(wanting.length)} need${wanting.length > 1 ? "" : "s"} a person` : "Look at this";
+  let title = wanting.length
+    ? `${nodes(wanting.length)} need${wanting.length > 1 ? "" : "s"} a person`
+    : "Look at this";
   if (calm) title = rows.length ? "Nothing needs a person" : "No agent has reported yet";
   return el(
     "div",
     { class: calm ? "calm" : "urgent" },
     el("h2", { id: "attention-title" }, title),
-    el("ul", {},
+    el(
+      "ul",
+      {},
       cluster.warnings.map((text) => el("li", { class: "warning" }, text[0].toUpperCase() + text.slice(1))),
-      entries.slice(0, ENTRIES).map((group) => (group.length > 1 ? crowd : single)(group, cluster.now))),
-    unshown > 0 && el("p", {}, el("a", { href: only({ state: "attention" }), class: "to-list" }, `And ${number(unshown)} more`)),
+      entries.slice(0, ENTRIES).map((group) => (group.length > 1 ? crowd : single)(group, cluster.now)),
+    ),
+    unshown > 0 &&
+      el("p", {}, el("a", { href: only({ state: "attention" }), class: "to-list" }, `And ${number(unshown)} more`)),
     repairing.length > 0 && inHand(repairing),
   );
 }
 
 function inHand(rows) {
   const all = el("a", { href: only({ state: "recovery" }), class: "to-list" }, nodes(rows.length));
-  const each = rows.length <= CROWD
-    ? rows.map((row) => [nodeLink(row.name), ` (${row.phase})`])
-    : [...Map.groupBy(rows, (row) => row.phase)].map(([phase, group]) => `${number(group.length)} ${phase}`);
-  return el("p", { id: "in-hand" }, "nodemend has ", all, " in hand: ", each.map((one, index) => [index > 0 && ", ", one]));
+  const each =
+    rows.length <= CROWD
+      ? rows.map((row) => [nodeLink(row.name), ` (${row.phase})`])
+      : [...Map.groupBy(rows, (row) => row.phase)].map(([phase, group]) => `${number(group.length)} ${phase}`);
+  return el(
+    "p",
+    { id: "in-hand" },
+    "nodemend has ",
+    all,
+    " in hand: ",
+    each.map((one, index) => [index > 0 && ", ", one]),
+  );
 }
 
 function single([row], now) {
@@ -52,33 +68,70 @@ function single([row], now) {
 
 function crowd(group, now) {
   const [first] = group;
-  const all = el("a", { href: only({ cause: first.cause }), class: "name to-list", "data-key": first.cause }, nodes(group.length));
+  const all = el(
+    "a",
+    { href: only({ cause: first.cause }), class: "name to-list", "data-key": first.cause },
+    nodes(group.length),
+  );
   const domains = [...new Set(group.map((row) => row.domain).filter(Boolean))].sort(inOrder);
   const where = domains.length > 3 ? `${domains.length} domains` : domains.join(", ");
   const same = group.every((row) => row.doing === first.doing);
   const why = same && first.doing ? [first.doing, ". "] : [];
-  why.push(el("span", { class: "quiet" }, group.slice(0, 3).map((row, index) => [index > 0 && ", ", nodeLink(row.name)]), group.length > 3 && ", …"));
+  why.push(
+    el(
+      "span",
+      { class: "quiet" },
+      group.slice(0, 3).map((row, index) => [index > 0 && ", ", nodeLink(row.name)]),
+      group.length > 3 && ", …",
+    ),
+  );
   const oldest = group.reduce((time, row) => Math.min(time, row.since ?? Infinity), Infinity);
   return entry(first, all, [first.cause, where && ` (${where})`], why, oldest < Infinity && since(oldest, now));
 }
 
 function entry(row, who, what, why, age) {
-  return el("li", {}, el("span", { class: "health", title: row.health }, mark(row.health), who),
-    el("span", {}, el("b", {}, what), el("span", { class: "why" }, why)), el("span", { class: "age" }, age));
+  return el(
+    "li",
+    {},
+    el("span", { class: "health", title: row.health }, mark(row.health), who),
+    el("span", {}, el("b", {}, what), el("span", { class: "why" }, why)),
+    el("span", { class: "age" }, age),
+  );
 }
 
 export function summary({ rows, cluster }) {
   const { enforcing, paused, unavailable, budget } = cluster;
   const mode = enforcing ? "takes broken nodes out and repairs them" : "says what it would do, and does nothing";
-  const out = el("a", { href: only({ state: "recovery" }), class: "to-list" }, `${number(unavailable)} of ${number(budget)}`);
+  const out = el(
+    "a",
+    { href: only({ state: "recovery" }), class: "to-list" },
+    `${number(unavailable)} of ${number(budget)}`,
+  );
   const counts = Map.groupBy(rows, (row) => row.health);
   return [
-    tile("Mode", (enforcing ? "enforce" : "observe") + (paused ? ", paused" : ""), paused ? "every recovery is halted" : mode),
-    tile("Budget", [out, el("meter", { value: unavailable, max: budget, "aria-label": "Budget in use" })],
-      unavailable >= budget ? "full: no more nodes are taken out" : "nodes taken out of service"),
-    el("div", { class: "counts" }, HEALTHS.map((name) =>
-      el("a", { href: only({ health: name }), class: counts.has(name) ? "to-list" : "to-list quiet" },
-        el("strong", {}, number(counts.get(name)?.length ?? 0)), " ", el("span", { class: "health" }, mark(name), name)))),
+    tile(
+      "Mode",
+      (enforcing ? "enforce" : "observe") + (paused ? ", paused" : ""),
+      paused ? "every recovery is halted" : mode,
+    ),
+    tile(
+      "Budget",
+      [out, el("meter", { value: unavailable, max: budget, "aria-label": "Budget in use" })],
+      unavailable >= budget ? "full: no more nodes are taken out" : "nodes taken out of service",
+    ),
+    el(
+      "div",
+      { class: "counts" },
+      HEALTHS.map((name) =>
+        el(
+          "a",
+          { href: only({ health: name }), class: counts.has(name) ? "to-list" : "to-list quiet" },
+          el("strong", {}, number(counts.get(name)?.length ?? 0)),
+          " ",
+          el("span", { class: "health" }, mark(name), name),
+        ),
+      ),
+    ),
   ];
 }
 

@@ -12,7 +12,11 @@ export const STATES = {
 
 export function matcher({ q = "", health, state, domain, kind, cause }) {
   // "xid 79" is one phrase, or it would also find xid 13 on gpu-079.
-  const words = q.toLowerCase().trim().replace(/\s*,\s*/g, ",").split(/\s+(?!\d+(?:\s|$))/);
+  const words = q
+    .toLowerCase()
+    .trim()
+    .replace(/\s*,\s*/g, ",")
+    .split(/\s+(?!\d+(?:\s|$))/);
   const tests = words.filter(Boolean).map(term);
   if (health) tests.push((row) => row.health === health);
   if (state) tests.push(Object.hasOwn(STATES, state) ? STATES[state][1] : () => false);
@@ -38,6 +42,7 @@ function hostPattern(part) {
   const literal = (text) => text.replace(/[^\w*]/g, "\\$&").replace(/\*+/g, ".*");
   if (part.split(/\*+/).length > 5) return () => false; // each star multiplies the work
   const pattern = new RegExp(`^${parts.map((text, index) => (index % 2 ? "(\\d+)" : literal(text))).join("")}$`);
-  const within = (digits, index) => ranges[index].some(([first, last = first]) => +first <= +digits && +digits <= +last);
+  const within = (digits, index) =>
+    ranges[index].some(([first, last = first]) => +first <= +digits && +digits <= +last);
   return (name) => pattern.exec(name)?.slice(1).every(within);
 }

@@ -12,7 +12,12 @@ export const nodes = (count) => `${number(count)} node${count === 1 ? "" : "s"}`
 
 // As in the terminal: 45s, 3m20s, 42m, 5h10m, 12d.
 export function age(seconds) {
-  const units = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "m"],
+    [1, "s"],
+  ];
   const index = units.findIndex(([size]) => seconds >= size);
   if (index < 0) return "0s";
   const [[size, unit], [smaller, subunit] = []] = units.slice(index);
