@@ -32,7 +32,7 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
         faulty = node.health in (pb.HEALTH_DEGRADED, pb.HEALTH_UNHEALTHY) and plan.reason != recovery_pb2.REASON_WAIVED
         reasons = {
             pb.ATTENTION_FAULT: faulty and not in_hand,
-            pb.ATTENTION_SILENT: presence.silent and not in_hand,
+            pb.ATTENTION_SILENT: presence.silent and not in_hand and plan.reason != recovery_pb2.REASON_SWITCHED_OFF,
             pb.ATTENTION_CHECK: bool(broken_checks(node.checks)) and not in_hand,
             pb.ATTENTION_THROTTLED: presence.throttled_until is not None,
             pb.ATTENTION_HELD: node.HasField("hold"),

@@ -5,6 +5,7 @@ import pytest
 from nodemend.config import Mode
 from nodemend.recovery_config import Recovery, Slurm
 from nodemend.v1 import fault_pb2 as pb
+from nodemend.v1.cluster_pb2 import ATTENTION_SILENT
 from tests.support.world.adapters import MISHAPS
 from tests.support.world.world import HOUR, MINUTE
 
@@ -157,6 +158,18 @@ def test_nodes_that_the_scheduler_switches_off_are_no_outage(make_world):
         host.set(more={"off": True}, agent=False)
     world.run(5 * MINUTE)
     assert not world.process.controller.census.outage_sizes()
+
+
+def test_a_node_that_the_scheduler_switched_off_needs_nobody_until_it_should_be_back(world, host):
+    host.set(agent=False, more={"off": True})
+    world.run(HOUR)
+    assert (world.node(host.name).plan.text, world.node(host.name).attention) == (
+        "the scheduler has switched it off",
+        [],
+    )
+    host.set(more={})
+    world.run(MINUTE)
+    assert world.node(host.name).attention == [ATTENTION_SILENT]
 
 
 def test_a_node_that_the_scheduler_took_out_is_left_to_a_person(world, host):

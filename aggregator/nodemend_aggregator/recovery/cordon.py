@@ -92,6 +92,8 @@ def _untroubled(case: Case) -> Stay:
         due = seconds(case.track.lapse_time) + case.config.boot_timeout
         text, then = "the scheduler has yet to hear from its slurmd", "start that, or restart it"
         return Stay(pb.REASON_NOT_READY, text, then, person=case.now >= due, wake=case.if_ahead(due))
+    if case.standing and case.standing.off and not (case.connected or case.waived):
+        return Stay(pb.REASON_SWITCHED_OFF, "the scheduler has switched it off", "nothing")
     if case.waived:
         text = f"a person put it back into service with {', '.join(trouble.title for trouble in case.waived[:3])}"
         return Stay(pb.REASON_WAIVED, text, "nothing, unless a new or worse fault comes")

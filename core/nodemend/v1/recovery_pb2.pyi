@@ -191,6 +191,8 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     """It would have to be deleted, but it is static, is in a reservation or has jobs."""
     REASON_CONTESTED: _Reason.ValueType  # 47
     """Two live machines claim its name."""
+    REASON_SWITCHED_OFF: _Reason.ValueType  # 48
+    """The scheduler has switched it off, as to save power, so its agent is expected to be silent."""
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why the planner does something, or does not."""
@@ -291,6 +293,8 @@ REASON_UNDELETABLE: Reason.ValueType  # 46
 """It would have to be deleted, but it is static, is in a reservation or has jobs."""
 REASON_CONTESTED: Reason.ValueType  # 47
 """Two live machines claim its name."""
+REASON_SWITCHED_OFF: Reason.ValueType  # 48
+"""The scheduler has switched it off, as to save power, so its agent is expected to be silent."""
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 class _Excuse:
