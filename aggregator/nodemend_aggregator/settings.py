@@ -39,7 +39,7 @@ class Settings:
 
     def replace(self, config: AggregatorConfig) -> None:
         self.config = config
-        self.enforcing = config.mode == "enforce"
+        self.enforcing = config.enforcing
         self.intervals = config.intervals
         self.scope = config.scope()
         self.disabled = config.checks.disabled

@@ -168,7 +168,7 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         if not 1 <= self.lease <= 300:
             raise ValueError("lease must be between 1s and 5m")
-        if self.mode == "enforce" and self.kubernetes and self.slurm:
+        if self.enforcing and self.kubernetes and self.slurm:
             raise ValueError("an aggregator enforces on one scheduler; give kubernetes or slurm, not both")
         if self.machines and self.machines.slurm is not None and self.scheduler != "slurm":
             raise ValueError("machines.slurm needs Slurm as the scheduler")
@@ -178,6 +178,10 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
             self.scope()
         except ValueError as error:
             raise ValueError(f"recovery.nodes: {error}") from None
+
+    @property
+    def enforcing(self) -> bool:
+        return self.mode == "enforce"
 
     @property
     def scheduler(self) -> str:
@@ -202,7 +206,7 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
         return (HostList if self.scheduler == "slurm" else Selector).parse(self.recovery.nodes)
 
     def warnings(self) -> list[str]:
-        enforce = self.mode == "enforce"
+        enforce = self.enforcing
         said = {
             "an aggregator serves one scheduler, so with `kubernetes` set, `slurm` is not used": (
                 self.kubernetes and self.slurm

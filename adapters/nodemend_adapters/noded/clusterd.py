@@ -37,7 +37,7 @@ class ClusterD:
         async with grpc.aio.insecure_channel(self._address, _OPTIONS) as channel:
             send = channel.unary_unary(METHOD, PublicFaultRequest.SerializeToString, PublicFaultStatus.FromString)
             while True:
-                enforcing = self.config.mode == "enforce"
+                enforcing = self.config.enforcing
                 if request := self._faults.request(time.time(), self.config.intervals.refresh) if enforcing else None:
                     try:
                         status = await send(request, timeout=PATIENCE_SECONDS)
