@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 GENERATED ?= core
-DEBIAN_LAB := openipmi monitoring-plugins-basic systemd systemd-journal-remote slurmctld slurmd slurm-client munge iproute2 chromium
+DEBIAN_LAB := openipmi monitoring-plugins-basic systemd systemd-journal-remote slurmctld slurmd slurm-client munge iproute2 \
+  chromium jq openssl
 SUITE ?= trixie
 
 .PHONY: up test quick bench lint generate docs lab lab-kubernetes lab-slurm slurm-root
@@ -43,7 +44,7 @@ lab: .venv/.dev  ## The real servers: conda-forge's in .lab/, and as root Debian
 	@if dpkg -s $(DEBIAN_LAB) >/dev/null 2>&1; then :; \
 	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(DEBIAN_LAB); \
-	else echo "For the BMC, Nagios, journal, Slurm and page tests, also install these system packages: $(DEBIAN_LAB)"; fi
+	else echo "For the BMC, Nagios, journal, Slurm, page and manual tests, also install these system packages: $(DEBIAN_LAB)"; fi
 	@# Unpacked and not installed: before Debian 13 it comes with the server, which would be started.
 	@if command -v apt-get >/dev/null && ! command -v promtool >/dev/null && ! test -x .lab/bin/promtool; then \
 	  { [ "$$(id -u)" != 0 ] || apt-get update -qq; } && deb=$$(mktemp -d) && trap 'rm -r "$$deb"' EXIT && cd "$$deb" && \
