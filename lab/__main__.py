@@ -9,7 +9,7 @@ import sys
 import click
 
 # It waits for the session, and meanwhile reaps orphans. When it ends, the kernel ends all else in the namespace.
-INIT = ["/bin/sh", "-c", '"$@"; exit $?', "init"]
+INIT = ["setpriv", "--bounding-set=-sys_boot", "--inh-caps=-sys_boot", "/bin/sh", "-c", '"$@"; exit $?', "init"]
 
 
 @click.command()

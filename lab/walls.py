@@ -1,8 +1,9 @@
 """Finishes the lab's namespaces, so that nothing in them can restart the real machine or reach a real cluster.
 
-In a process namespace, reboot(2) ends only that namespace. What is left is to hide those who would do it for us.
+Nothing here has the capability for reboot(2). What is left is to hide those who would do it for us.
 """
 
+import glob
 import os
 import shutil
 import socket
@@ -12,7 +13,7 @@ from pathlib import Path
 from lab import HEAD, ROOT, Refused
 from tests.support.slurm import CONTROLLER
 
-HIDDEN = ("/dev/kmsg", "/dev/ipmi0", "/dev/watchdog", "/dev/watchdog0", "/proc/sysrq-trigger", "/sys/power/state")
+HIDDEN = ("/dev/kmsg", "/dev/ipmi[0-9]*", "/dev/ipmi*/*", "/dev/watchdog*", "/proc/sysrq-trigger", "/sys/power/state")
 _KEPT = ("PATH", "TERM", "LANG", "LC_ALL", "TZ", "USER", "COLUMNS", "NO_COLOR", "EDITOR")
 
 
@@ -22,7 +23,7 @@ def finish() -> None:
     _run("mount", "-t", "tmpfs", "-o", "mode=755", "lab", "/run")  # over the sockets of init, D-Bus and munge
     ROOT.mkdir()
     gpu_tools = filter(None, map(shutil.which, ["nvidia-smi", "dcgmi"]))  # or each machine would have this one's GPUs
-    for path in [*filter(os.path.exists, HIDDEN), *gpu_tools]:
+    for path in [*(path for pattern in HIDDEN for path in glob.glob(pattern)), *gpu_tools]:
         _run("mount", "--bind", "/dev/null", path)
     (ROOT / "hosts").write_text(f"127.0.0.1 localhost\n{CONTROLLER} {HEAD}\n")
     _run("mount", "--bind", ROOT / "hosts", "/etc/hosts")

@@ -21,6 +21,7 @@ from tests.support.processes import REPOSITORY, eventually, give_up, gone, lab_p
 from tests.support.reader import Reader, Shell
 
 NODES = ["gpu-1", "gpu-2", "gpu-3"]
+CAP_SYS_BOOT = 22
 
 
 def needs(*programs):
@@ -137,9 +138,10 @@ def from_observe_to_enforce(reader):
     shell.ask("echo 'NVRM: Xid (PCI:0000:4c:00): 79, gone again' >>machines/gpu-1/drill.log")
     eventually(lambda: is_true_on(shell, "GPUError") == ["gpu-1"])
     stays(lambda: not cordoned(shell), seconds=2)
+    assert "hold it for a person" in shell.ask("nodemend explain gpu-1")  # as the page warns of a second drill
 
 
-def test_on_slurm_from_nothing_to_a_repaired_node_and_a_new_one():
+def test_on_slurm_from_nothing_to_a_repaired_node_the_whole_fleet_and_a_new_node():
     with reading("slurm") as reader:
         shell = reader.shell
         first = boots(shell)
@@ -166,6 +168,16 @@ def test_on_slurm_from_nothing_to_a_repaired_node_and_a_new_one():
         assert node()["SlurmdStartTime"] > booted
         assert shell.ask("srun --nodelist gpu-1 hostname").splitlines()[-1] == "gpu-1"
 
+        def for_slurm(commands):
+            return re.sub(r"(?m)^kubectl .*", ":", commands).replace("nodes: canary", "nodes: gpu-2")
+
+        reader.turn_to("docs/guides/enforce.md", for_slurm)
+        reader.follow("5.")
+        assert (restarted(shell, first), drained()) == (["gpu-1", "gpu-2"], [])
+        reader.follow()
+        assert (restarted(shell, first), drained()) == (NODES, [])
+
+        reader.turn_to("docs/guides/slurm.md")
         assert "gpu-4" not in shell.ask("scontrol -F -o show node")
         reader.follow()
         assert shell.ask("srun --constraint a100 hostname").splitlines()[-1] == "gpu-4"
@@ -252,6 +264,8 @@ def test_the_lab_is_walled_off_and_leaves_nothing_running(killed, monkeypatch):
     try:
         assert set(shell.ask("ls /run").split()) <= {"lab", "mount"}  # the second is mount(8)'s own
         assert not shell.ask("ip route show default; echo $KUBECONFIG")
+        capabilities = shell.ask("grep -E '^Cap(Bnd|Prm)' /proc/1/status | cut -f 2").split()
+        assert [int(each, 16) >> CAP_SYS_BOOT & 1 for each in capabilities] == [0, 0]
         for path in filter(os.path.exists, ["/dev/kmsg", "/proc/sysrq-trigger"]):
             assert shell.ask(f"stat -c %t:%T {path}") == "1:3"  # which is /dev/null
         assert "there is no machine head" in shell.paste("lab stop head")

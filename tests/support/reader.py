@@ -137,10 +137,10 @@ class Reader:
         self.shell = Shell(opening.commands)
         self._opening = opening
 
-    def turn_to(self, page):
-        """Where it was left, if it has been read before."""
+    def turn_to(self, page, adapt=str):
+        """Where it was left, if it has been read before. `adapt` changes commands as the page tells this reader to."""
         self.page = page
-        self._pages.setdefault(page, steps(page))
+        self._pages.setdefault(page, [step._replace(commands=adapt(step.commands)) for step in steps(page)])
 
     @property
     def _ahead(self):
