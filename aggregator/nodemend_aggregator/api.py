@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from nodemend import yamlfile
+from nodemend import limits, yamlfile
 from nodemend.config import AggregatorConfig
 from nodemend.errors import ConfigError
 from nodemend.text import printable
@@ -20,7 +20,7 @@ from nodemend_aggregator import paging
 from nodemend_aggregator.access.api import AccessApi
 from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Registry
-from nodemend_aggregator.filters import MAX_PATTERNS, Filter
+from nodemend_aggregator.filters import Filter
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.operator_api import OperatorApi
@@ -85,7 +85,9 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
     async def WatchNodes(self, request: pb.WatchNodesRequest, context: Context) -> AsyncIterator[pb.WatchNodesResponse]:
         where = self._filter(request.filter)
         if where.asks_labels:
-            await self._controller.first_read()  # or after a failover every node would seem to have left
+            await self._controller.first_read()
+            if doubt := self._controller.label_doubt():  # after a restart, every node would seem to have left
+                await context.abort(grpc.StatusCode.UNAVAILABLE, f"labels cannot be told now - {doubt}")
         # Names queue, not states, so a slow reader costs bounded memory and always gets the present.
         pending: collections.OrderedDict[str, bool] = collections.OrderedDict()  # false if only labels may differ
         news = asyncio.Event()
@@ -123,8 +125,8 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
 
     @rpc
     async def ListHistory(self, request: pb.ListHistoryRequest) -> pb.ListHistoryResponse:
-        if len(request.kinds) > MAX_PATTERNS:
-            raise invalid(f"give at most {MAX_PATTERNS} kinds")
+        if len(request.kinds) > limits.PATTERNS:
+            raise invalid(f"give at most {limits.PATTERNS} kinds")
         page, token = await _stored_page(self._store.history, request)
         return pb.ListHistoryResponse(faults=page, next_page_token=token)
 

@@ -10,7 +10,6 @@ from nodemend.text import printable
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend_aggregator.refusal import invalid
 
-MAX_PATTERNS = 1000
 _WILD = re.compile(r"[*?\[]")
 
 
@@ -19,10 +18,10 @@ class Filter:
         """`labels` gives a node's by its name."""
         names = set(where.names)
         self._patterns = set(filter(_WILD.search, names))
-        if max(map(len, (where.kinds, where.labels, where.health))) > MAX_PATTERNS:
-            raise invalid(f"a filter's lists hold at most {MAX_PATTERNS} items each")
-        if len(where.names) > limits.NODES or sum(map(self._patterns.__contains__, where.names)) > MAX_PATTERNS:
-            raise invalid(f"a filter holds at most {limits.NODES} names, of which {MAX_PATTERNS} may be patterns")
+        if max(map(len, (where.kinds, where.labels, where.health))) > limits.PATTERNS:
+            raise invalid(f"a filter's lists hold at most {limits.PATTERNS} items each")
+        if len(where.names) > limits.NODES or sum(map(self._patterns.__contains__, where.names)) > limits.PATTERNS:
+            raise invalid(f"a filter holds at most {limits.NODES} names, of which {limits.PATTERNS} may be patterns")
         try:
             self._selector = Selector.parse(where.selector) if where.selector else None
         except ValueError as error:

@@ -9,6 +9,7 @@ from nodemend.client import ClientError
 _ISSUE = "`nodemend certs issue --role operator`"
 # gRPC has one status for most of these, so they go by our own words. The first that fits counts.
 _STEPS = {
+    "no such fault": "`nodemend faults` lists their ids",  # it quotes the caller, so it goes first
     "no aggregator leads": "Check that they run and reach their database; an election takes as long as the lease",
     "it is a standby": "Name all the aggregators, with commas between them, and the leader is found",
     "the store": "Mend the aggregator's disk or database, and try again",
@@ -18,7 +19,6 @@ _STEPS = {
     "not for this host name": "Use a name that it was issued for, or issue it again with --host",
     "its certificate is refused": "Check that ca.crt in your TLS directory is this cluster's",
     "your certificate expired": f"Get a new one from {_ISSUE}",
-    "no such fault": "`nodemend faults` lists their ids",
     "is not a nodemend aggregator": "Check the address, or upgrade the aggregator",
 }
 _BY_CODE = {

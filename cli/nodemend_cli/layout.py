@@ -1,7 +1,6 @@
 """Lays text out in columns. rich measures every cell several times, which takes seconds for a fleet."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -51,7 +50,7 @@ class Table:
 
 
 def coloured() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def paint(cell: str, *, bold: bool = False) -> str:

@@ -80,7 +80,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush would complain
             sys.exit(PIPE_CLOSED)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, click.Abort) as error:
+            if isinstance(error.__context__, EOFError):  # Ctrl-D at a question is a no
+                raise
             click.echo(err=True)
             sys.exit(INTERRUPTED)
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import getpass
 import os
+import re
 import socket
 import sys
 from collections.abc import Callable, Collection
@@ -84,9 +85,17 @@ def cautious(command: Callable[..., Any]) -> Callable[..., Any]:
     return dry_run(yes(call))
 
 
+def reason(*, required: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def admit(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
+        if text and re.match(r"--?[a-z]", text):  # `--reason $UNSET --dry-run` would otherwise give the order
+            raise click.BadParameter(f"{printable(text, 80)!r} looks like an option; is the reason missing?")
+        return printable(text or "")
+
+    return click.option("--reason", required=required, callback=admit, metavar="TEXT", help="Why, for the record.")
+
+
 def options(command: Callable[..., Any]) -> Callable[..., Any]:
-    reason = click.option("--reason", default="", type=printable, metavar="TEXT", help="Why, for the record.")
-    return reason(aggregator(command))
+    return reason()(aggregator(command))
 
 
 def counted(names: Collection[str]) -> str:

@@ -4,6 +4,8 @@ import dataclasses
 import difflib
 import fnmatch
 import functools
+import itertools
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
@@ -14,7 +16,7 @@ from nodemend import hostlist, limits
 from nodemend.client import Client
 from nodemend.errors import NodemendError
 from nodemend.hostlist import HostList
-from nodemend.selector import Selector
+from nodemend.selector import Selector, Term
 from nodemend.text import printable
 from nodemend.v1.cluster_pb2 import NodeFilter
 from nodemend.values import Value
@@ -42,7 +44,18 @@ class NamesOrPatterns(str, Value):
         parts = hostlist.parts(text)
         if ",".join(parts) != text or not any(map(_PATTERN.search, parts)):
             return cls(HostList.parse(text))
-        return cls(",".join(printable(p.strip()) if _PATTERN.search(p) else HostList.parse(p) for p in parts))
+        return cls(
+            ",".join(_spell_out(printable(p.strip())) if _PATTERN.search(p) else HostList.parse(p) for p in parts)
+        )
+
+
+def _spell_out(pattern: str) -> str:
+    """`gpu[08-10]*` is three patterns. A shell would take its brackets for one character."""
+    pieces = re.split(r"(\[[0-9,-]+\])", pattern)
+    choices = [hostlist.expand(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
+    if math.prod(map(len, choices)) > limits.PATTERNS:
+        raise ValueError(f"{pattern!r} stands for more than {limits.PATTERNS} patterns")
+    return ",".join(map("".join, itertools.product(*choices)))
 
 
 class Label(str, Value):
@@ -114,36 +127,39 @@ class Selection:
         if self.selectors and (doubt := client.names(self.where()).doubt):
             warn(f"labels may be missing or out of date: {doubt}")
         absent = set(self.unknown(client)).difference(recorded)
-        parts, unknown, gaps = [], [], set()
+        unknown, gaps = [], set()
         for part in self.parts:
             missing = [] if part in self.patterns else [name for name in _members(part) if name in absent]
             if not missing or len(missing) < len(_members(part)):
-                parts.append(part)
                 gaps.update(missing)
-            elif "[" in part and (matched := client.names(NodeFilter(names=[part])).names):
-                parts += matched  # such as gpu[12], which a shell reads as gpu1 or gpu2
             else:
                 unknown += missing
         if unknown:
             raise _unknown_nodes(client, unknown)
         if gaps:
             warn(f"no nodes are named {hostlist.brief(gaps)}" if len(gaps) > 1 else f"no node is named {min(gaps)}")
-        return dataclasses.replace(self, parts=parts)
+        return self
 
     def to_order(self, client: Client) -> list[str]:
         """At least one node, and exactly those that were meant."""
         if not self:
             raise click.UsageError("name the nodes, or select them with -l")
-        self.require_known(client)
-        if not self.selectors:
+        if self.parts and self.selectors:  # a list that came out empty would leave the whole selector
+            raise click.UsageError("name the nodes or give -l, not both; `nodemend nodes --hostlist` can combine them")
+        if self.parts:
+            self.require_known(client)
             return list(self.names)
-        answer = client.names(self.where())
-        if answer.doubt:
-            raise NodemendError(f"labels cannot be trusted now, so name the nodes: {answer.doubt}")
-        if not answer.names:
-            among = f" of {hostlist.brief(self.names)}" if self.names else ""
-            raise NodemendError(f"no node{among} matches {','.join(self.selectors)!r}, so nothing is changed")
-        return list(answer.names)
+        if not (names := trusted_names(client, self.where())):
+            raise NodemendError(f"no node matches {','.join(self.selectors)!r}, so nothing is changed")
+        for term in (term for each in self.selectors if isinstance(each, Selector) for term in each.terms):
+            if problem := _doubt_about(term, names, client):
+                raise NodemendError(f"{problem}, so nothing is changed")
+        return names
+
+    def warn_if_none(self, client: Client) -> None:
+        """A typing error must not pass for a clean record."""
+        if self and not client.names(self.where()).names:
+            warn("no node has such a name or such labels")
 
     def unknown(self, client: Client) -> list[str]:
         return sorted(self.names.keys() - client.names(NodeFilter(names=self.names)).names) if self.names else []
@@ -151,6 +167,27 @@ class Selection:
     def require_known(self, client: Client) -> None:
         if unknown := self.unknown(client):
             raise _unknown_nodes(client, unknown)
+
+
+def trusted_names(client: Client, where: NodeFilter) -> list[str]:
+    answer = client.names(where)
+    if answer.doubt:
+        raise NodemendError(f"labels cannot be trusted now, so name the nodes: {answer.doubt}")
+    return list(answer.names)
+
+
+def _doubt_about(term: Term, selected: Collection[str], client: Client) -> str:
+    """A slip in a term that excludes, or a shell variable that is not set, takes in nodes that were not meant."""
+    if term.values and "" in term.values:
+        return f"the selector gives {term.name} an empty value (for any value, write just {term.name})"
+    if term.wanted:
+        return ""
+    for excluded in [f"{term.name}={value}" for value in sorted(term.values)] if term.values else [term.name]:
+        if not client.names(NodeFilter(selector=excluded)).names:
+            return f"the selector leaves out {excluded}, which no node has"
+    if term.values and (lacking := set(client.names(NodeFilter(selector=f"!{term.name}")).names) & set(selected)):
+        return f"{hostlist.brief(lacking)} would be included for having no label {term.name} (add `,{term.name}`)"
+    return ""
 
 
 def _members(part: str) -> Sequence[str]:

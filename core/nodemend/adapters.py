@@ -79,6 +79,9 @@ class Standing:
     definition: Mapping[str, str] = dataclasses.field(default_factory=dict)  # what a replacement keeps
     domain: str = ""  # its failure domain, where no label names that
 
+    def labels_with_domain(self, domain_label: str) -> Mapping[str, str]:
+        return {**self.labels, domain_label: self.domain} if self.domain else self.labels
+
     @property
     def undeletable(self) -> str:
         return "it is static" if self.static else self.reserved

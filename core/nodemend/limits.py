@@ -5,6 +5,7 @@ import re
 from nodemend.errors import NodemendError
 
 MESSAGE_BYTES = 1 << 20
+PATTERNS = 1000  # in one filter
 NODES = 50_000
 STREAMS = NODES + 1000  # of agents, with those that have yet to say who they are
 WATCHERS = 256

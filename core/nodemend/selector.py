@@ -16,7 +16,7 @@ _TERM = re.compile(
 MAX_LENGTH = 4096
 
 
-class _Term(NamedTuple):
+class Term(NamedTuple):
     name: str
     values: frozenset[str] | None  # None for any value
     wanted: bool
@@ -34,6 +34,10 @@ class Selector(str, Value):
     def names(self) -> set[str]:
         return {term.name for term in _terms(self)}
 
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return _terms(self)
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(
             (name in labels and (values is None or labels[name] in values)) == wanted
@@ -42,7 +46,7 @@ class Selector(str, Value):
 
 
 @functools.lru_cache(maxsize=1024)
-def _terms(text: str) -> tuple[_Term, ...]:
+def _terms(text: str) -> tuple[Term, ...]:
     terms = []
     for part in re.split(r",(?![^()]*\))", text):
         term = _TERM.fullmatch(part.strip())
@@ -53,5 +57,5 @@ def _terms(text: str) -> tuple[_Term, ...]:
         listed = term["values"] or term["value"]
         values = None if listed is None else frozenset(value.strip() for value in listed.split(","))
         negated = term["without"] or term["sign"] == "!=" or (term["word"] or "").lower() == "notin"
-        terms.append(_Term(term["name"] or term["absent"], values, not negated))
+        terms.append(Term(term["name"] or term["absent"], values, not negated))
     return tuple(terms)

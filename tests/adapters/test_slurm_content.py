@@ -70,7 +70,7 @@ def test_a_node_keeps_its_failure_domain_when_a_reload_changes_the_domain_label(
     scheduler._session.state = present = cluster(line())
     seen = scheduler.standing("n1")
     case = Case(Node(name="n1"), Observation(seen), Limits(Recovery(domain_label="rack")), 0)
-    assert census.entry(case).domain == "rack1"
+    assert census.entry(case).domain == seen.labels_with_domain("rack")["rack"] == "rack1"
     assert writes.Delete("n1", seen).prepare(present)  # a fresh read has no domain, which is no change
 
 

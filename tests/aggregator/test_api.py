@@ -179,6 +179,21 @@ def test_no_order_goes_by_labels_while_the_scheduler_cannot_be_read(tmp_path):
         with pytest.raises(NodemendError, match="so name the nodes: cannot read Nodes"):
             Selection(selectors=["!precious"]).to_order(served.client)
         assert Selection(["a"]).to_order(served.client) == ["a"]
+        with pytest.raises(ClientError, match="cannot read Nodes"):
+            next(served.client.watch(pb.NodeFilter(selector="!precious")))
+
+
+def test_a_rehearsal_sends_nothing_to_the_agent(served):
+    requests = queue.SimpleQueue()
+    for request in (ConnectRequest(hello=hello()), ConnectRequest(report=report(xid(79)))):
+        requests.put(request)
+    answers = AgentServiceStub(served.channel).Connect(iter(requests.get, None), timeout=30)
+    assert next(answer for answer in answers if answer.HasField("acknowledgement"))
+    eventually(lambda: served.client.node("n1").agent_state == pb.AGENT_STATE_SILENT)
+    served.client.dry_run().clear("n1")
+    served.client.dry_run().forget("n1")
+    requests.put(None)
+    assert list(answers) == []
 
 
 def test_a_rehearsal_answers_as_the_order_would_and_writes_nothing(tmp_path):

@@ -80,7 +80,7 @@ def on_terminal(site, *arguments, answer=None, **environment):
                     shown += os.read(ours, 65536)
                     if shown.endswith(b"[y/N]: "):
                         assert answer is not None, shown
-                        os.write(ours, f"{answer}\n".encode())
+                        os.write(ours, f"{answer() if callable(answer) else answer}\n".encode())
             return process.wait(30), shown.decode().replace("\r\n", "\n")
         finally:
             process.kill()
@@ -92,7 +92,8 @@ def on_terminal(site, *arguments, answer=None, **environment):
     [
         (["gpu[01-02],login1"], "gpu[01-02],login1"),
         (["gpu0[4-5]", "log*"], "gpu[04-05],login1"),
-        (["gpu0[13]"], "gpu[01,03]"),
+        (["gpu[02-03]*"], "gpu[02-03]"),
+        (["[a-l]*1"], "gpu01,login1"),
         (["-l", "pool=a100,zone notin (a,b)"], "gpu[03-04]"),
         (["gpu*", "--selector", "!zone"], "gpu05"),
         (["--label", "pool=a100", "-l", "zone=b"], "gpu02"),
@@ -115,14 +116,21 @@ def test_an_unknown_name_is_an_error_that_suggests_the_near_one(fleet, command):
 def test_a_gap_in_a_range_is_a_warning_to_a_reader_and_refuses_an_order(fleet):
     done = nodemend("nodes", "gpu[01-99,100-10000]")
     assert (done.stdout.count("\n"), done.stderr) == (6, "warning: no nodes are named gpu[06-99,100-10000]\n")
+    assert nodemend("nodes", "--hostlist", "gpu0[10-19]").returncode == 2
+    assert "no node has such" in nodemend("history", "GPU*").stderr
     assert "no nodes are named gpu[06-07]" in nodemend("clear", "gpu[01-07]").stderr
 
 
-def test_an_order_for_no_node_is_not_for_all(fleet):
+def test_a_slip_does_not_widen_an_order(fleet):
     for arguments, complaint in [
         ([], "name the nodes"),
         (["-l", "pool=v100"], "no node matches 'pool=v100'"),
-        (["login1", "-l", "pool"], "no node of login1 matches"),
+        (["login1", "-l", "pool"], "not both"),
+        (["-l", "zone!="], "an empty value"),
+        (["-l", "zone,zone!=A"], "leaves out zone=A, which no node has"),
+        (["-l", "!spott"], "leaves out spott"),
+        (["-l", "zone!=a"], "gpu05,login1 would be included"),
+        (["gpu01", "--reason", "--dry-run"], "is the reason missing?"),
     ]:
         done = nodemend("hold", "--reason", "x", *arguments)
         assert (done.returncode, complaint in done.stderr) == (2, True), done.stderr
@@ -177,6 +185,7 @@ def test_a_watch_ends_with_its_reader_though_nothing_changes(fleet):
     ("command", "said"),
     [
         ("hold -l pool=a100 --reason x", "Would hold 4 nodes (gpu[01-04]) out of service."),
+        ("hold -l zone,zone!=a --reason x", "Would hold 3 nodes (gpu[02-04])"),
         ("maintain login1 --for 2h", "Would leave 1 node (login1) alone for 2h"),
         ("release gpu[03-05]", "on gpu[03-04], no change; on gpu05, leave in service with xid"),
         ("clear gpu[01-05]", "Would clear 2 faults on 5 nodes (gpu[01-05])."),
@@ -223,6 +232,14 @@ def test_a_terminal_is_asked_and_only_a_yes_gives_the_order(site):
     assert "Resume recovery, halted " in on_terminal(site, "resume", answer="y")[1]
     assert site.run("forget", "gpu[04-05]").stdout == "Forgot gpu[04-05].\n"
     assert "xid 48" in site.run("history", "gpu[04-05]").stdout
+
+
+def test_a_release_that_has_come_to_mean_a_waiver_is_refused(site):
+    populate(site)
+    site.run("hold", "gpu05", "--reason", "fans")
+    status, shown = on_terminal(site, "release", "gpu05", answer=lambda: site.run("release", "gpu05") and "y")
+    assert (status, "end the hold?" in shown, "have changed meanwhile" in shown) == (2, True, True), shown
+    assert not site.node("gpu05").track.waivers
 
 
 def test_a_restore_can_be_tried_and_is_asked_about(tmp_path):

@@ -78,7 +78,7 @@ class NodeConfigMaps:
             self._queue.add(name)
 
     async def _reconcile(self, name: str) -> str:
-        if self.config.mode != "enforce":
+        if not self.config.enforcing:
             return ""
         if self._mirror.version < self._awaited.get(name, 0):
             self._queue.add_in(name, next_write.LEAST_GAP)

@@ -44,9 +44,7 @@ class SlurmScheduler:
             return None
         if name not in self._standings:
             # A dynamic node chooses its own features, so its domain comes from our configuration.
-            domain = self._domains.get(name, "")
-            labels = {self._config.recovery.domain_label: domain}  # for the policy's selectors
-            self._standings[name] = standings.standing(present.nodes[name], present, labels, domain)
+            self._standings[name] = standings.standing(present.nodes[name], present, self._domains.get(name, ""))
         return self._standings[name]
 
     async def run(self, changed: Callable[[str | None], None]) -> None:

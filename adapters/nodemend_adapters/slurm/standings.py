@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections.abc import Mapping
 
 from nodemend.adapters import Cordon, Readiness, Standing
 from nodemend.text import printable
@@ -51,13 +50,13 @@ def _stranded(node: SlurmNode, owner: Cordon) -> str:
     return printable(node.reason, 200) or "it is down" if out and (by_slurm or owner == Cordon.NONE) else ""
 
 
-def standing(node: SlurmNode, state: State, labels: Mapping[str, str] = {}, domain: str = "") -> Standing:
+def standing(node: SlurmNode, state: State, domain: str = "") -> Standing:
     owner = cordon(node, state)
     maintained = node.state & {"MAINT", "MAINTENANCE"}
     return Standing(
         name=node.name,
         id=node.name,  # Slurm has no other; `started` tells a successor from the machine that we knew
-        labels={**dict.fromkeys((*node.features, *(f"partition/{name}" for name in node.partitions)), ""), **labels},
+        labels=dict.fromkeys((*node.features, *(f"partition/{name}" for name in node.partitions)), ""),
         readiness=_readiness(node),
         readiness_stamp=str(node.started or ""),
         cordon=owner,

@@ -30,7 +30,7 @@ class AccessApi:
         if not 1 <= seconds <= MAX_TOKEN_SECONDS:
             raise invalid(f"a join token lasts between 1s and {span(MAX_TOKEN_SECONDS)}")
         if uses > limits.NODES or len(request.names) > MAX_PATTERNS:
-            raise invalid(f"a join token has at most {limits.NODES} uses and {MAX_PATTERNS} patterns")
+            raise invalid(f"a join token has at most {limits.NODES} uses and {MAX_PATTERNS} names or patterns")
         for pattern in request.names:
             if not re.fullmatch(r"[\w.*?-]{1,253}", pattern, re.ASCII):
                 raise invalid(f"{printable(pattern)!r} is not a node's name, or one with * and ?, such as gpu-*")

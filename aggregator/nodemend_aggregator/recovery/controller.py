@@ -94,13 +94,14 @@ class Controller:
         return Case(node, self._observe(record), self._limits(record), self._clock())
 
     def labels(self, name: str) -> Mapping[str, str] | None:
-        return self._observer.labels(name, self._settings.policy)
+        return self._observer.labels(name, self._settings)
 
     def all_labels(self, name: str) -> Mapping[str, str]:
         """Its agent's, under the scheduler's as they were last read."""
         record = self._fleet.records[name]
         standing = self._scheduler.standing(name) if self._scheduler and self._plans(name) else None
-        return {**record.labels, **(standing.labels if standing else record.scheduler_labels)}
+        domain_label = self._settings.config.recovery.domain_label
+        return {**record.labels, **(standing.labels_with_domain(domain_label) if standing else record.scheduler_labels)}
 
     def label_doubt(self) -> str:
         """Why those may be missing or out of date."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from nodemend.adapters import Machines, Scheduler
-from nodemend.policy import Policy
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.recovery_pb2 import Episode
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.recovery.episodes import Episodes, hardware
 from nodemend_aggregator.recovery.values import Action, Observation, Result, seconds
+from nodemend_aggregator.settings import Settings
 
 
 class Observer:
@@ -50,12 +50,13 @@ class Observer:
             outage_onsets=self.episodes.outage_onsets,
         )
 
-    def labels(self, name: str, policy: Policy) -> Mapping[str, str] | None:
+    def labels(self, name: str, settings: Settings) -> Mapping[str, str] | None:
         """Those of the scheduler's that the policy asks about. None when they cannot be told."""
         standing = self._scheduler.standing(name) if self._scheduler and not self._scheduler.unreadable else None
         if standing is None:
             return None
-        return {key: standing.labels[key] for key in policy.label_names if key in standing.labels}
+        labels = standing.labels_with_domain(settings.config.recovery.domain_label)
+        return {key: labels[key] for key in settings.policy.label_names if key in labels}
 
     def _namesakes(self, record: Node, presence: Presence) -> tuple[set[str], bool]:
         """The names that its machine had before, and whether it has a twin. A machine has one name at a time."""

@@ -68,7 +68,7 @@ async def _outlooks(
 
     notable, outlooks = [], dict.fromkeys(nodes, pb.Outlook(text="nothing"))
     for index, (name, (record, presence)) in enumerate(nodes.items(), 1):
-        labels = observer.labels(name, settings.policy)
+        labels = observer.labels(name, settings)
         judged = records.rejudge(record, settings.policy, settings.disabled, moment, labels).record
         assert judged
         node, seen = views.view(judged, presence), observer.observe(record, presence, past=True)

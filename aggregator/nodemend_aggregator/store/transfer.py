@@ -59,6 +59,8 @@ def restore(config: AggregatorConfig, file: Path, pause: Order | None, *, dry_ru
 def move(config: AggregatorConfig, *, dry_run: bool = False) -> Counts:
     if not config.database:
         raise NodemendError("the configuration names no `database` to move to")
+    if not os.path.exists(_own_file(config)):  # locking would make a mistyped directory
+        raise NodemendError(f"there is no store at {_own_file(config)}")
     with database.own_state_dir(config.state_dir):  # or what it acknowledged meanwhile would be lost
         counts = restore(config, _own_file(config), None, dry_run=dry_run)
         if not dry_run:

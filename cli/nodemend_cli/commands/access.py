@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import grpc
 
-from nodemend import limits, tls
+from nodemend import hostlist, limits, tls
 from nodemend.client import Client, ClientError
 from nodemend.config import AgentConfig
 from nodemend.errors import NodemendError
@@ -25,7 +25,7 @@ from nodemend_cli import options, orders, tables
 from nodemend_cli.help import examples
 from nodemend_cli.orders import Caution, amount, counted
 from nodemend_cli.output import emit, say
-from nodemend_cli.selection import Selection, for_revoking
+from nodemend_cli.selection import NamesOrPatterns, Selection, for_revoking
 
 _DURATION = options.Parsed(Seconds, "DURATION")
 _ca_dir = click.option("--dir", "ca_dir", required=True, type=options.PATH, metavar="DIR", help="The CA's directory.")
@@ -167,13 +167,19 @@ def token() -> None:
 @click.option("--for", "lifetime", type=_DURATION, default="1h", show_default=True, help="At most 7d.")
 @click.option("--uses", type=click.IntRange(1, limits.NODES), default=1, show_default=True, help="How many nodes.")
 @click.option(
-    "--names", multiple=True, type=printable, metavar="PATTERN", help="Only these [those that the scheduler knows]."
+    "--names",
+    multiple=True,
+    type=options.Parsed(NamesOrPatterns, "NODES"),
+    help="Only these: a host list or a pattern [those that the scheduler knows].",
 )
 @orders.options
 def create(lifetime: Seconds, uses: int, names: list[str], reason: str, address: str) -> None:
     """Print a new join token. It is a secret."""
+    given = Selection([part for each in names for part in hostlist.parts(each)])
     with orders.client(address) as client:
-        made = client.create_join_token(lifetime=lifetime.delta, uses=uses, names=names, reason=reason)
+        made = client.create_join_token(
+            lifetime=lifetime.delta, uses=uses, names=[*given.names, *given.patterns], reason=reason
+        )
     click.echo(made.token)
     terms = made.certificate
     click.echo(f"{terms.name}: serial {terms.serial}, until {terms.expire_time.ToJsonString()}.", err=True)

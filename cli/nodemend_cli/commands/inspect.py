@@ -18,7 +18,7 @@ from nodemend.values import Kind, Seconds
 from nodemend_cli import options, orders, past, tables
 from nodemend_cli.help import examples
 from nodemend_cli.output import emit, say, warn
-from nodemend_cli.selection import Selection, for_reading
+from nodemend_cli.selection import Selection, for_reading, trusted_names
 
 _HEALTH = ["healthy", "degraded", "unhealthy", "unknown"]
 _kinds = click.option(
@@ -72,7 +72,7 @@ def nodes(folded: bool, timestamps: bool, address: str, output: str, **filters: 
     with orders.client(address) as client:
         where = node_filter(client, **filters)
         if folded:
-            if not (names := client.names(where).names):
+            if not (names := trusted_names(client, where)):
                 sys.exit(1)  # some programs take an empty list for all nodes
             say(hostlist.fold(names))
             return
@@ -100,9 +100,8 @@ def faults(timestamps: bool, address: str, output: str, **filters: Any) -> None:
     with orders.client(address) as client:
         where = node_filter(client, **filters)
         found = list(client.nodes(where))
-        unmatched = not found and filters["selection"] and not client.names(filters["selection"].where()).names
-    if unmatched:
-        warn("no node has such a name or such labels")
+        if not found:
+            filters["selection"].warn_if_none(client)
     listed = [fault for node in found for fault in node.faults if not where.kinds or fault.kind in where.kinds]
     listed.sort(key=lambda fault: -fault.level)
     if output == "table":
@@ -184,6 +183,8 @@ def history(
             found.recoveries.extend({r.id: r for r in recoveries if covers(r.node) or covers(r.replacement)}.values())
             given = past.gather(names, lambda name: client.orders(name, since=start))
             found.orders.extend(order for order in given if covers(order.node))
+        if not found.ListFields():
+            selection.warn_if_none(client)
     if output != "table":
         emit(found, output)
         return

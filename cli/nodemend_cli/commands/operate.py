@@ -7,6 +7,7 @@ import click
 
 from nodemend import hostlist
 from nodemend.client import Client
+from nodemend.errors import NodemendError
 from nodemend.explanation import signed
 from nodemend.policy import serious, title
 from nodemend.text import ago, printable, span
@@ -28,7 +29,7 @@ from nodemend_cli.selection import Selection, for_orders
     )
 )
 @for_orders
-@click.option("--reason", required=True, type=printable, metavar="TEXT", help="Why, for the record.")
+@orders.reason(required=True)
 @orders.cautious
 @options.aggregator
 def hold(selection: Selection, reason: str, caution: Caution, address: str) -> None:
@@ -74,10 +75,13 @@ def release(selection: Selection, caution: Caution, reason: str, address: str) -
     """End a hold or a maintenance. With neither, end the recovery and accept the present faults."""
     with orders.client(address, PATIENCE) as client:
         nodes = selection.to_order(client)
-        alike = collections.defaultdict(list)
-        for node in client.nodes(NodeFilter(names=nodes)):
-            alike[_effects_of_release(node)].append(node.name)
-        groups = {hostlist.fold(names): effects for effects, names in alike.items()}
+        groups = _by_effects_of_release(client, nodes)
+
+        def order(target: Client) -> None:
+            # If someone has ended the hold while the question was open, this would waive the node's faults.
+            if caution.asks and _by_effects_of_release(client, nodes) != groups:
+                raise NodemendError("these nodes have changed meanwhile, so nothing is done; give the order again")
+            target.release(*nodes, reason=reason)
 
         def deed(_: None) -> str:
             each = (
@@ -86,9 +90,16 @@ def release(selection: Selection, caution: Caution, reason: str, address: str) -
             )
             return f"release {counted(nodes)}: {'; '.join(each)}"
 
-        caution.give(client, lambda c: c.release(*nodes, reason=reason), deed)
+        caution.give(client, order, deed)
     for names, effects in groups.items():
         say(f"{names}: {', and '.join(done for _, done in effects) or 'there was nothing to release'}.")
+
+
+def _by_effects_of_release(client: Client, nodes: list[str]) -> dict[str, tuple[tuple[str, str], ...]]:
+    alike = collections.defaultdict(list)
+    for node in client.nodes(NodeFilter(names=nodes)):
+        alike[_effects_of_release(node)].append(node.name)
+    return {hostlist.fold(names): effects for effects, names in alike.items()}
 
 
 def _effects_of_release(node: Node) -> tuple[tuple[str, str], ...]:
@@ -139,7 +150,7 @@ def clear(selection: Selection, ids: list[str], pardon: bool, caution: Caution, 
 @click.command(
     epilog=examples(
         "nodemend recheck 'gpu[001-008]'",
-        "nodemend recheck gpu017 --check dcgm-diag # The long test of the GPUs",
+        "nodemend recheck gpu017 --check dcgm-diag # DCGM's quick diagnostic",
     )
 )
 @for_orders
