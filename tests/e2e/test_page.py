@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium
-from tests.support.builders import XID_79
+from tests.support.builders import XID_13, XID_79
 from tests.support.processes import NODEMEND, Site, eventually, free_port
 from tests.support.repairs import RESTART
 
@@ -128,6 +128,8 @@ def test_an_empty_fleet_a_silent_node_and_one_that_has_left(browser, site, machi
     [
         ("SIM-02[0-1,9]", ["sim-020", "sim-021", "sim-029"]),
         ("sim-007, sim-011", ["sim-007", "sim-011"]),
+        ("sim-004 sim-005 sim-025 rack-1", ["sim-004", "sim-005"]),
+        ("sim-002 xid 1", []),
         ("s*5 rack-2", ["sim-015"]),
         ("xid 13", ["sim-002"]),
         ("  fs-readonly ", ["sim-003"]),
@@ -185,6 +187,46 @@ def test_the_keyboard_reaches_any_node_and_updates_take_no_focus(browser, simula
         simulation.ask(lambda client: client.hold("sim-011", "sim-010", "sim-009", reason="firmware"))
         expect(page.locator("#attention")).to_contain_text(re.compile("3 nodes.*held"))  # one entry, and rows move up
         expect(last).to_be_focused()
+        expect(page.locator("#attention")).to_contain_text(re.compile("held: firmware.*Next: nothing, until"))
+        expect(page.locator("#summary")).to_contain_text("3 more outside the budget")
+        keys.press("Enter")
+        expect(page.get_by_role("complementary", name="sim-011")).to_be_focused()
+        simulation.ask(lambda client: client.release("sim-010", "sim-009"))
+        expect(page.locator("#attention")).not_to_contain_text("sim-009")
+        keys.press("Escape")
+        expect(last).to_be_focused()
+
+
+def test_trouble_with_one_node_leaves_the_fleet_live(browser, simulation):
+    with tab(browser, f"{simulation.url}#node=sim-003%0A") as page:
+        panel = page.get_by_role("complementary")
+        expect(panel).to_contain_text("is not a node's name")
+        page.route("**/data/timeline?*", lambda route: None)  # as with a store that hangs
+        page.get_by_role("option", name="sim-003").click()
+        expect(panel).to_contain_text(re.compile("Needs you.*TimelineLoading"))
+        page.route("**/data/node?*", lambda route: None)
+        expect(panel).to_contain_text("Not live")
+        expect(page.get_by_role("status")).to_have_text("Live")
+
+
+def test_a_clouds_long_name_with_many_faults_is_legible_and_found(browser, site, machine):
+    name = "gke-production-training-a3-highgpu-8g-reserved-pool-1-4f9c2d7e-x8kq.europe-west4-b.c.cluster.internal"
+    aggregator = site.aggregator(json.dumps({"http": (http := f"127.0.0.1:{free_port()}")}))
+    agent = site.agent(machine, name)
+    machine.print(*(f"NVRM: Xid (PCI:0000:{gpu}b:00): 48, DBE" for gpu in range(4)), XID_13)
+    for width, place in [(360, "#q=xid+13"), (1024, f"#q=xid+13&node={name}")]:
+        with tab(browser, f"http://{http}/{place}", viewport={"width": width, "height": 800}) as page:
+            expect(listed(page)).to_have_text([name])
+            assert page.locator("#attention li b").first.locator("..").bounding_box()["width"] > 200
+            assert page.evaluate(_LOOKS)["overflow"] <= 0
+
+    site.ask(lambda client: client.clear(name))
+    for process in (aggregator, agent):
+        process.stop()
+    aggregator.start()
+    eventually(lambda: site.node(name))
+    with tab(browser, f"http://{http}/") as page:
+        expect(page.locator("#attention")).to_contain_text("There is no connection to 1 node")
 
 
 _LOOKS = """() => {

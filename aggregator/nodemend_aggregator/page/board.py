@@ -17,6 +17,7 @@ from nodemend_aggregator.fleet import Fleet
 REST_SECONDS = 0.5  # between two looks at the fleet, however many ask
 SLICE = 100  # rows, after which others get a turn
 TEXT = 300
+FAULTS = 32  # different kinds and codes of one node that a search can find
 
 
 class Row(msgspec.Struct, omit_defaults=True):
@@ -29,6 +30,7 @@ class Row(msgspec.Struct, omit_defaults=True):
     phase: str = ""
     troubles: str = ""
     kinds: list[str] = []
+    codes: list[str] = []  # `troubles` names only the worst few faults
     doing: str = ""
     next: str = ""
     since: int = 0
@@ -55,7 +57,8 @@ def row(node: pb.Node, domain: str) -> Row:
         cause=_cause(node) if node.attention else "",
         phase=word(node.recovery, "phase") if node.recovery.phase else "",
         troubles=printable("; ".join(troubles), TEXT),
-        kinds=sorted({fault.kind for fault in node.faults})[:10],
+        kinds=sorted({fault.kind for fault in node.faults})[:FAULTS],
+        codes=list(dict.fromkeys(printable(trouble_code(fault), 60) for fault in node.faults))[:FAULTS],
         doing=printable(node.plan.text, TEXT),
         next=node.plan.next,
         since=min(filter(None, starts), default=0),
@@ -67,6 +70,8 @@ def row(node: pb.Node, domain: str) -> Row:
 
 def _cause(node: pb.Node) -> str:
     codes = [printable(trouble_code(fault), 60) for fault in serious(node.faults)[:1]]
+    if node.HasField("hold"):
+        return ", ".join([*codes, f"held: {printable(node.hold.reason, 100)}"])
     marks = [pb.Attention.Name(each).removeprefix("ATTENTION_").lower().replace("_", " ") for each in node.attention]
     waits = [word(node.plan, "reason").replace("-", " ")] if node.plan.needs_person else []
     return ", ".join([*codes, *(mark for mark in marks if mark not in ("fault", "recovery")), *waits])

@@ -50,9 +50,14 @@ def up(
         logs.hear_handshakes()
     from nodemend_agent import agent, identity
     from nodemend_aggregator.aggregator import start
+    from nodemend_aggregator.listener import is_loopback
     from nodemend_cli import dashboard
     from nodemend_cli.process import serve
     from nodemend_cli.simulation import cluster, story
+
+    if http and not is_loopback(http):
+        advice = f"from elsewhere, reach it with `ssh -L {http.port}:127.0.0.1:{http.port}`"
+        raise click.BadParameter(f"`up` serves the page only on loopback; {advice}", param_hint="--http")
 
     async def main(folder: Path, scratch: Path) -> None:
         closed_terminal = signal.SIGHUP

@@ -53,8 +53,8 @@ class Cluster:
                 self._give_job(name)
             await asyncio.Future()
 
-    def in_service(self) -> list[str]:
-        return [name for name, standing in self._standings.items() if standing.cordon == Cordon.NONE]
+    def in_service(self, name: str) -> bool:
+        return name in self._standings and self._standings[name].cordon == Cordon.NONE
 
     def problems(self) -> list[str]:
         return []

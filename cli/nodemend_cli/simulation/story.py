@@ -50,7 +50,7 @@ async def play(cluster: Cluster) -> None:
     for name, (pause, line) in zip(list(cluster.machines), OPENING, strict=False):
         await asyncio.sleep(pause)
         strike(name, line)
-    for line in itertools.cycle(LATER):
+    for line, name in zip(itertools.cycle(LATER), itertools.cycle(reversed(list(cluster.machines)))):
         await asyncio.sleep(PAUSE_SECONDS)
-        if names := cluster.in_service():
-            strike(random.choice(names), line)
+        if cluster.in_service(name):
+            strike(name, line)

@@ -2,9 +2,10 @@
 
 import { inOrder } from "./words.js";
 
+export const STALE_MS = 5000;
 const PATIENCE_MS = 20_000;
 
-export async function ask(what, query) {
+async function ask(what, query) {
   let response;
   try {
     response = await fetch(`data/${what}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
@@ -17,6 +18,34 @@ export async function ask(what, query) {
   throw new Error(
     type.startsWith("text/plain") ? (await response.text()).trim().slice(0, 300) : `HTTP ${response.status}`,
   );
+}
+
+// An answer about one node. It is asked for by itself, so that its failure says nothing about the fleet.
+export class Answer {
+  value = null;
+  problem = "";
+  heardAt = Date.now();
+  #asking = false;
+
+  constructor(what, name) {
+    this.what = what;
+    this.name = name;
+  }
+
+  // Says whether it has a new value.
+  async refresh() {
+    if (this.#asking) return false;
+    this.#asking = true;
+    try {
+      const began = Date.now();
+      this.value = await ask(this.what, { name: this.name });
+      [this.heardAt, this.problem] = [began, ""];
+    } catch (error) {
+      this.problem = error.message;
+    }
+    this.#asking = false;
+    return !this.problem;
+  }
 }
 
 export class Fleet {

@@ -1,30 +1,29 @@
 // Asks once a second, draws, and says so when what is on show is no longer current.
 
 import { update } from "./dom.js";
-import { Fleet } from "./feed.js";
+import { Fleet, STALE_MS } from "./feed.js";
 import { list, matches, showFilters } from "./list.js";
 import { FleetMap } from "./map.js";
-import { load, panel } from "./node.js";
+import { Detail, panel } from "./node.js";
 import { attention, summary } from "./overview.js";
 import { FILTERS, go, link, place } from "./place.js";
 import { matcher } from "./search.js";
 import { age, number } from "./words.js";
 
 const PACE_MS = 1000;
-const STALE_MS = 5000;
 
 const part = (id) => document.getElementById(id);
 const [form, aside] = [part("filters"), part("node")];
 const fleet = new Fleet();
 const map = new FleetMap(part("map"), part("readout"));
-let node = null; // the one that the panel shows
-let opener = null;
+let detail = null; // of the node that the panel shows
+let refocus = () => {};
 let [heardAt, problem] = [0, ""];
 
 function draw() {
   if (!fleet.cluster) return;
   const here = place();
-  const wanted = matcher(here);
+  const wanted = matcher(here, fleet);
   const found = wanted ? fleet.rows.filter(wanted) : fleet.rows;
   update(part("source"), `${fleet.cluster.leader} · ${fleet.cluster.version}`);
   update(part("attention"), attention(fleet));
@@ -33,20 +32,37 @@ function draw() {
   update(part("matches"), wanted && matches(found, fleet, here));
   map.show(fleet, wanted, here.node, link({}));
   update(part("list"), list(found, fleet, here));
-  drawPanel(here.node);
+  drawPanel();
 }
 
-function drawPanel(name) {
+function drawPanel() {
+  if (!fleet.cluster) return;
+  const name = detail?.name ?? "";
   const opening = name && aside.dataset.name !== name;
   const closing = !name && !aside.hidden;
+  if (opening && !aside.contains(document.activeElement)) refocus = rememberFocus();
   aside.hidden = !name;
-  aside.dataset.name = name ?? "";
-  update(aside, name && panel(name, node?.name === name ? node : null, fleet.cluster.now));
+  aside.dataset.name = name;
+  update(aside, detail && panel(detail, fleet.cluster.now));
   if (opening) {
-    if (!aside.contains(document.activeElement)) opener = document.activeElement;
     aside.scrollTop = 0;
     aside.focus({ preventScroll: true });
-  } else if (closing) opener?.focus({ preventScroll: true });
+  } else if (closing) refocus();
+}
+
+// By its key, since the element may stand for another node once rows have moved.
+function rememberFocus() {
+  const element = document.activeElement;
+  const [key, section] = [element.dataset.key, element.closest("[id]")];
+  const find = () => (key && section.querySelector(`[data-key="${CSS.escape(key)}"]`)) || element;
+  return () => find().focus({ preventScroll: true });
+}
+
+function followPlace() {
+  const name = place().node;
+  if (name === detail?.name) return;
+  detail = name ? new Detail(name) : null;
+  detail?.refresh(drawPanel);
 }
 
 // By the wall clock, which goes on while a laptop sleeps. A tab out of sight is woken too seldom to judge.
@@ -64,17 +80,12 @@ function drawLink() {
   document.title = `${prefix}${place().node ? `${place().node} · ` : ""}nodemend`;
 }
 
-async function loadNode() {
-  const name = place().node;
-  const loaded = name ? await load(name, node) : null;
-  if (name === place().node) node = loaded;
-}
-
 async function keepAsking() {
   for (;;) {
     const began = Date.now();
     try {
-      await Promise.all([fleet.refresh(), loadNode()]);
+      detail?.refresh(drawPanel);
+      await fleet.refresh();
       draw();
       [heardAt, problem] = [began, ""];
     } catch (error) {
@@ -86,9 +97,9 @@ async function keepAsking() {
 }
 
 addEventListener("hashchange", () => {
+  followPlace();
   draw();
   drawLink();
-  if (place().node !== node?.name) loadNode().then(draw, () => {}); // the next round says what failed
 });
 form.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -112,4 +123,5 @@ addEventListener("keydown", (event) => {
 });
 document.addEventListener("visibilitychange", drawLink);
 setInterval(drawLink, PACE_MS / 2);
+followPlace();
 keepAsking();

@@ -1,7 +1,7 @@
 // One node: what `explain` says, and its faults, timeline, checks and readings.
 
 import { el, table, terms } from "./dom.js";
-import { ask } from "./feed.js";
+import { Answer, STALE_MS } from "./feed.js";
 import { link } from "./place.js";
 import { advice, health, number, since } from "./words.js";
 
@@ -13,19 +13,30 @@ const ENDINGS = {
   operator: "when a person clears it",
 };
 
-// The timeline comes from the store, so it is asked for only when it has changed.
-export async function load(name, before) {
-  const node = { name, ...(await ask("node", { name })) };
-  const same = before?.name === name && before.timeline && before.stamp === node.stamp;
-  try {
-    node.timeline = same ? before.timeline : await ask("timeline", { name });
-  } catch (error) {
-    node.timelineProblem = error.message;
+export class Detail {
+  #stamp = null;
+
+  constructor(name) {
+    this.name = name;
+    this.state = new Answer("node", name);
+    this.past = new Answer("timeline", name);
   }
-  return node;
+
+  async refresh(changed) {
+    const fresh = await this.state.refresh();
+    changed();
+    // The timeline comes from the store, so it is asked for only when it has changed.
+    const stamp = this.state.value?.stamp;
+    if (!fresh || stamp === this.#stamp) return;
+    if (await this.past.refresh()) this.#stamp = stamp;
+    changed();
+  }
 }
 
-export function panel(name, node, now) {
+export function panel({ name, state, past }, now) {
+  const node = state.value;
+  const problem = state.problem || (Date.now() - state.heardAt > STALE_MS && "the aggregator does not answer about it");
+  const warning = el("p", { class: "problem" }, problem && `${node ? "Not live" : "It cannot be shown"}: ${problem}.`);
   const head = el(
     "div",
     { class: "heading" },
@@ -33,11 +44,12 @@ export function panel(name, node, now) {
     node?.row && health(node.row.health),
     el("a", { href: link({ node: "" }), class: "close" }, "Close"),
   );
-  if (!node) return [head, el("p", {}, "Loading…")];
+  if (!node) return [head, warning, !problem && el("p", {}, "Loading…")];
   const { row } = node;
   const facts = row && [...(row.domain ? [["Domain", row.domain]] : []), ...node.facts];
   return [
     head,
+    warning,
     el("p", {}, node.headline, row?.simulated && " It is simulated."),
     el(
       "div",
@@ -47,9 +59,7 @@ export function panel(name, node, now) {
     part("Faults", row && (node.faults.length ? node.faults.map((each) => fault(each, now)) : "None.")),
     part(
       "Timeline",
-      node.timeline
-        ? timeline(node.timeline, now)
-        : node.timelineProblem && `It cannot be read: ${node.timelineProblem}`,
+      past.problem ? `It cannot be read: ${past.problem}` : past.value ? timeline(past.value, now) : "Loading…",
     ),
     part("Checks", row && table(["Check", "State", "Message"], node.checks)),
     part("Readings", row && readings(node, now)),

@@ -27,7 +27,9 @@ export function attention({ rows, cluster }) {
   let title = wanting.length
     ? `${nodes(wanting.length)} need${wanting.length > 1 ? "" : "s"} a person`
     : "Look at this";
+  const unheard = rows.filter((row) => row.unheard && row.health !== "unknown" && !row.attention && !row.phase).length;
   if (calm) title = rows.length ? "Nothing needs a person" : "No agent has reported yet";
+  if (calm && unheard) title = "Nothing is known to need a person";
   return el(
     "div",
     { class: calm ? "calm" : "urgent" },
@@ -41,6 +43,14 @@ export function attention({ rows, cluster }) {
     unshown > 0 &&
       el("p", {}, el("a", { href: only({ state: "attention" }), class: "to-list" }, `And ${number(unshown)} more`)),
     repairing.length > 0 && inHand(repairing),
+    unheard > 0 &&
+      el(
+        "p",
+        {},
+        "There is no connection to ",
+        el("a", { href: only({ state: "unheard" }), class: "to-list" }, nodes(unheard)),
+        ", whose health is as last reported.",
+      ),
   );
 }
 
@@ -75,8 +85,11 @@ function crowd(group, now) {
   );
   const domains = [...new Set(group.map((row) => row.domain).filter(Boolean))].sort(inOrder);
   const where = domains.length > 3 ? `${domains.length} domains` : domains.join(", ");
-  const same = group.every((row) => row.doing === first.doing);
-  const why = same && first.doing ? [first.doing, ". "] : [];
+  const shared = (field) => group.every((row) => row[field] === first[field]) && first[field];
+  const why = [
+    shared("doing") && `${first.doing}. `,
+    shared("next") && [el("span", { class: "quiet" }, "Next: ", advice(first.next)), el("br")],
+  ];
   why.push(
     el(
       "span",
@@ -101,12 +114,11 @@ function entry(row, who, what, why, age) {
 
 export function summary({ rows, cluster }) {
   const { enforcing, paused, unavailable, budget } = cluster;
-  const mode = enforcing ? "takes broken nodes out and repairs them" : "says what it would do, and does nothing";
-  const out = el(
-    "a",
-    { href: only({ state: "recovery" }), class: "to-list" },
-    `${number(unavailable)} of ${number(budget)}`,
-  );
+  const mode = enforcing ? "takes broken nodes out and repairs them" : "says what it would do, and acts only on orders";
+  const used = `${number(unavailable)} of ${number(budget)}`;
+  const out = rows.filter((row) => row.phase).length;
+  const more = out > unavailable && `; ${number(out - unavailable)} more outside the budget`;
+  const note = unavailable >= budget ? "full, so other faults wait" : "taken out for a fault";
   const counts = Map.groupBy(rows, (row) => row.health);
   return [
     tile(
@@ -116,8 +128,11 @@ export function summary({ rows, cluster }) {
     ),
     tile(
       "Budget",
-      [out, el("meter", { value: unavailable, max: budget, "aria-label": "Budget in use" })],
-      unavailable >= budget ? "full: no more nodes are taken out" : "nodes taken out of service",
+      [
+        el("a", { href: only({ state: "recovery" }), class: "to-list" }, used),
+        el("meter", { value: unavailable, max: budget, "aria-label": "Budget in use" }),
+      ],
+      [note, more],
     ),
     el(
       "div",

@@ -10,14 +10,17 @@ export const STATES = {
   unheard: ["agent not connected", (row) => row.unheard],
 };
 
-export function matcher({ q = "", health, state, domain, kind, cause }) {
+export function matcher({ q = "", health, state, domain, kind, cause }, { byName }) {
   // "xid 79" is one phrase, or it would also find xid 13 on gpu-079.
   const words = q
     .toLowerCase()
     .trim()
     .replace(/\s*,\s*/g, ",")
-    .split(/\s+(?!\d+(?:\s|$))/);
-  const tests = words.filter(Boolean).map(term);
+    .split(/\s+(?!\d+(?:\s|$))/)
+    .filter(Boolean);
+  // No node has two names, so several are a list.
+  const hosts = words.filter((word) => byName.has(word) || /[[,]/.test(word));
+  const tests = [hosts.join(","), ...words.filter((word) => !hosts.includes(word))].filter(Boolean).map(term);
   if (health) tests.push((row) => row.health === health);
   if (state) tests.push(Object.hasOwn(STATES, state) ? STATES[state][1] : () => false);
   if (domain) tests.push((row) => (row.domain || NO_DOMAIN) === domain);
@@ -29,19 +32,30 @@ export function matcher({ q = "", health, state, domain, kind, cause }) {
 function term(word) {
   const phrase = word.replace(/\s+/g, " ");
   const hosts = /[[*,]/.test(word) ? word.split(/,(?![^[]*\])/).map(hostPattern) : [];
+  // A name is found while it is being typed. Elsewhere a number is whole: rack-1 is not rack-12.
+  const whole = new RegExp(escape(phrase) + (/\d$/.test(phrase) ? "(?!\\d)" : ""));
   return (row) => {
-    row.text ??= [row.name, row.domain, row.health, row.phase, row.troubles, row.doing].join("\n").toLowerCase();
-    return row.text.includes(phrase) || hosts.some((fits) => fits(row.name.toLowerCase()));
+    const name = row.name.toLowerCase();
+    row.text ??= text(row);
+    return name.includes(phrase) || whole.test(row.text) || hosts.some((fits) => fits(name));
   };
 }
+
+function text(row) {
+  const tags = [row.attention && "needs a person", row.simulated && "simulated", row.maintained && "under maintenance"];
+  const parts = [row.domain, row.health, row.phase, row.troubles, row.doing, ...(row.codes ?? []), ...tags];
+  return parts.filter(Boolean).join("\n").toLowerCase();
+}
+
+const escape = (literal) => literal.replace(/\W/g, "\\$&");
 
 // One part of a host list, such as gpu[01-16,32], in which * stands for anything.
 function hostPattern(part) {
   const parts = part.split(/\[([\d,-]+)\]/);
   const ranges = parts.filter((_, index) => index % 2).map((list) => list.split(",").map((span) => span.split("-")));
-  const literal = (text) => text.replace(/[^\w*]/g, "\\$&").replace(/\*+/g, ".*");
+  const literal = (piece) => piece.split(/\*+/).map(escape).join(".*");
   if (part.split(/\*+/).length > 5) return () => false; // each star multiplies the work
-  const pattern = new RegExp(`^${parts.map((text, index) => (index % 2 ? "(\\d+)" : literal(text))).join("")}$`);
+  const pattern = new RegExp(`^${parts.map((piece, index) => (index % 2 ? "(\\d+)" : literal(piece))).join("")}$`);
   const within = (digits, index) =>
     ranges[index].some(([first, last = first]) => +first <= +digits && +digits <= +last);
   return (name) => pattern.exec(name)?.slice(1).every(within);
