@@ -52,6 +52,7 @@ async def page(
         yield Figure("page: a search drawn, median", statistics.median(pauses), "ms", at_most=500)
         await bench.order("remove", nodes[:domain])
         await tab.get_by_text(f"silence on {domain} nodes").wait_for(timeout=120_000)
+        await tab.get_by_role("link", name=f"{domain} nodes", exact=True).wait_for()
         await _photograph(tab, pictures)
         await browser.close()
 
