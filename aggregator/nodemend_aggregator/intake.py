@@ -137,7 +137,8 @@ class Intake(AgentServiceServicer):
                 elif body == "command_result":
                     link.answered(request.command_result)
             finally:
-                presence.silent_at = asyncio.get_running_loop().time() + self._settings.intervals.silence
+                backoff = RECONNECT_SECONDS if self._fleet.store_problem else 0  # nor is a wait that we have caused
+                presence.silent_at = asyncio.get_running_loop().time() + self._settings.intervals.silence + backoff
             del request
         await link.sent()
 

@@ -161,6 +161,20 @@ async def test_a_report_that_cannot_be_stored_is_not_acknowledged():
         assert bench.fleet.store_problem == ""
 
 
+async def test_an_agent_that_backs_off_from_our_failing_store_is_not_silent_however_short_its_heartbeat():
+    async with aggregator() as bench:
+        bench.settings.replace(config(heartbeat=1))
+        await bench.connect(instance_id="a")
+        await asyncio.sleep(40)  # past what a start allows
+        await bench.connect(instance_id="a")
+        bench.disk_error = StoreError("the disk is full")
+        assert (await bench.connect(xid(79), instance_id="a")).refusal == "UNAVAILABLE"
+        await asyncio.sleep(5)
+        assert bench.state() == cluster_pb2.AGENT_STATE_DISCONNECTED
+        await asyncio.sleep(5)
+        assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
+
+
 async def test_an_agent_whose_reports_are_all_refused_goes_silent():
     async with aggregator() as bench:
         (await bench.connect()).send(hello=hello())

@@ -98,6 +98,7 @@ def test_an_agent_leaves_a_frozen_leader_before_it_counts_as_silent(pair, machin
 def test_a_standby_refuses_calls_and_takes_over_from_a_leader_that_stops_without_waiting_out_its_lease(pair):
     pair.aggregator(json.dumps({"lease": "5m"}))
     leader, standby = pair.roles()
+    eventually(lambda: "has the lease" in standby.process.output)  # its first look may have come during the election
     done = nodemend("pause", "--aggregator", standby.address)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "it is a standby; " in done.stderr

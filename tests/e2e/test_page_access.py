@@ -89,5 +89,5 @@ def test_a_standby_serves_the_page_and_says_who_leads(pair):
     pair.aggregator()
     leader, standby = (f"http://127.0.0.1:{member.http}" for member in pair.roles())
     assert [status(url + path) for url in (leader, standby) for path in ("/", "/data/fleet")] == [200, 200, 200, 503]
-    assert "has the lease" in fetch(f"{standby}/data/fleet").text
+    eventually(lambda: "has the lease" in fetch(f"{standby}/data/fleet").text)
     assert fetch(f"{leader}/data/timeline?name=n1").json() == {"entries": [], "cut": False}

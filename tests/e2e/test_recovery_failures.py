@@ -122,7 +122,10 @@ def test_a_node_that_nobody_knows_and_one_that_kubernetes_lacks(repairs, worker)
     repairs.begin()
     for command in ("explain", "recover", "release"):
         refused = repairs.site.run(command, "nowhere")
-        assert (refused.returncode, refused.stderr) == (2, "nodemend: no node is named 'nowhere'\n")
+        assert (refused.returncode, refused.stderr) == (
+            2,
+            "nodemend: no node is named 'nowhere'; `nodemend nodes` lists them\n",
+        )
     worker.cluster.call("DELETE", worker.path)
     worker.machine.print(XID_79)
     repairs.says("the scheduler has no node of this name")

@@ -356,7 +356,10 @@ def test_what_would_mislead_is_refused(secured, site):
     secured.begin()
     for file in (secured.own / "tls.crt", secured.own / "ca.crt"):
         assert "only a new CA" in site.run("certs", "revoke", "--cert", file).stderr
-    assert "or one with * and ?" in site.run("token", "create", "--names", "gpu-[01-16]").stderr
+    assert "or one with * and ?" in site.run("token", "create", "--names", "gpu-[a-f]").stderr
+    token = secured.token("--names", "gpu-[01-16]", "--uses", "2")
+    assert secured.enrol("gpu-1", token)  # which a shell's pattern would take in
+    assert not secured.enrol("gpu-16", token)
 
 
 def test_up_serves_tls(secured, site):
