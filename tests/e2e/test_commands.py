@@ -315,7 +315,8 @@ def test_the_environment_names_the_aggregators_and_the_certificate(site, monkeyp
 
 def test_a_watch_outlasts_its_aggregator_and_shows_what_changed_meanwhile(site):
     aggregator = populate(site)
-    watch = site.spawn("watch", [*NODEMEND, "watch", "--aggregator", site.address])
+    # A suite that runs as a script's background job ignores SIGINT, and so would its children.
+    watch = site.spawn("watch", ["env", "--default-signal=INT", *NODEMEND, "watch", "--aggregator", site.address])
     eventually(lambda: "login1  healthy" in watch.output)
     aggregator.stop()
     eventually(lambda: "the connection is lost" in watch.output)
