@@ -89,6 +89,11 @@ class Agent(asyncio.Protocol):
                 self.hang_up()
             await asyncio.sleep(backoff.after(self._loop.time() - began, welcomed=self._welcomed, spread=self._spread))
 
+    def progress(self) -> str:
+        if self._transport is None:
+            return "not connected"
+        return f"{'welcomed' if self._pacer else 'no welcome'}, {len(self._unsent)} bytes unsent"
+
     def hang_up(self) -> None:
         if self._transport:
             self._transport.abort()
@@ -193,6 +198,9 @@ async def main(address: Address, pki: Path | None) -> None:
             elif verb == "reboot":
                 agents[name].findings, agents[name].hello.boot_id = [], str(uuid.uuid4())
                 agents[name].hang_up()
+        if verb == "describe":
+            for name in [name for name, agent in agents.items() if not agent.acknowledged][:10]:
+                print(f"{name}: {agents[name].progress()}; {tasks[name]}", file=sys.stderr)
         if verb == "add":
             spread = len(names) / (100 if pki else 500)  # as in a rollout
             tasks |= {name: asyncio.create_task(agents[name].run(random.uniform(0, spread))) for name in names}

@@ -66,7 +66,13 @@ class Rig:
         async def done() -> bool:
             return await self.order() == self.size
 
-        await until(done)
+        try:
+            await until(done)
+        except TimeoutError as error:
+            missing = self.size - await self.order("describe")
+            error.add_note(f"{missing} agents have no acknowledgement. The server's log ends:")
+            error.add_note(self.server.output[-2000:])
+            raise
 
     async def quiet(self, cluster: Cluster | None = None) -> None:
         """Until the aggregator has caught up: it takes under half a core, and writes nothing to Kubernetes."""
