@@ -43,6 +43,8 @@ class Intake(AgentServiceServicer):
             if not patience.expired():
                 patience.reschedule(0)
 
+        # Before there is a link. A write or a hang-up meanwhile would send them again, and the stream would never end.
+        await context.send_initial_metadata(())
         try:
             async with asyncio.timeout(GREETING_SECONDS) as patience:
                 first = await context.read()
@@ -52,8 +54,6 @@ class Intake(AgentServiceServicer):
                 _require_own_name(first.hello.node)
                 link = Link(first.hello, hang_up, caller.get(), context.write)
                 with self._claim(link):
-                    # Left to the first write, it could collide with an abort, and the stream would then never end.
-                    await context.send_initial_metadata(())
                     await self._receive(link, context, patience)
         except Refusal as refusal:
             await context.abort(refusal.code, str(refusal))
@@ -120,7 +120,8 @@ class Intake(AgentServiceServicer):
             if body == "hello" or (not reported and body != "report"):
                 raise invalid("a stream starts with one hello, and then a report")
             if not reported:
-                patience.reschedule(None)
+                if patience.when():  # 0 is a hang-up that has yet to take effect
+                    patience.reschedule(None)
                 presence.readings = b""  # they may be of another boot, and a stream's first heartbeat has them all
                 reported = True
             # Before the node counts as heard: one whose every report is refused tells us nothing.

@@ -376,6 +376,18 @@ async def test_an_agent_takes_over_its_own_broken_stream_at_once():
         assert bench.state() == cluster_pb2.AGENT_STATE_CONNECTED
 
 
+async def test_a_stream_that_is_replaced_just_as_its_first_report_arrives_still_ends():
+    async with aggregator() as bench:
+        stream = Stream()
+        stream.send(hello=hello())
+        bench.running.append(bench.tasks.create_task(bench.intake.Connect(stream, stream)))
+        await asyncio.sleep(1)
+        stream.send(report=report())
+        bench.intake.links["n1"].hang_up()
+        await asyncio.sleep(1)
+        assert (stream.refusal, bench.intake.links) == ("UNAVAILABLE", {})
+
+
 async def test_a_stream_that_never_reports_is_dropped_with_all_trace_of_it():
     async with aggregator() as bench:
         stream = Stream()
