@@ -26,6 +26,7 @@ from nodemend.v1 import fault_pb2
 from nodemend.values import Address
 from nodemend_agent.backoff import Backoff
 from nodemend_agent.report_pacer import ReportPacer
+from nodemend_agent.stream import WELCOME_SECONDS
 from nodemend_cli.process import allow_many_connections
 from tests.support.builders import xid
 
@@ -84,7 +85,9 @@ class Agent(asyncio.Protocol):
                         await self._loop.create_connection(
                             lambda: self, self._address.host, self._address.port, ssl=self._tls
                         )
-                    await self._ended
+                    await asyncio.wait([self._ended], timeout=began + WELCOME_SECONDS - self._loop.time())
+                    if self._welcomed:
+                        await self._ended
             finally:
                 self.hang_up()
             await asyncio.sleep(backoff.after(self._loop.time() - began, welcomed=self._welcomed, spread=self._spread))
