@@ -89,6 +89,7 @@ async def _restart(bench: Rig, cluster: kube.Cluster, label: str, plain: bool) -
     yield Figure(f"{label}: called silent meanwhile", bench.server.output[told:].count("is silent"), "", at_most=0)
     yield Figure(f"{label}: Kubernetes writes meanwhile", cluster.server.writes() - writes, "", at_most=0)
     yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB", at_most=MEMORY if plain else None)
+    yield bench.tracebacks(label)
 
 
 async def _calls(bench: Rig, label: str, at_rest: float) -> AsyncIterator[Figure]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks.performance.kube import Cluster
-from benchmarks.performance.measure import cpu_seconds, until
+from benchmarks.performance.measure import Figure, cpu_seconds, until
 from nodemend.client import Client
 from tests.support.pair import scrape
 from tests.support.pki import Pki
@@ -83,6 +83,10 @@ class Rig:
             return cpu_seconds(self.pid) - before < 1 and writes == (cluster and cluster.server.writes())
 
         await until(calm, pause=0)
+
+    def tracebacks(self, label: str) -> Figure:
+        """An agent tries again when its stream fails, so no other figure need show that one did."""
+        return Figure(f"{label}: tracebacks in the log", self.server.output.count("Traceback"), "", at_most=0)
 
     async def ask(self, question: Callable[[Client], T]) -> T:
         return await asyncio.to_thread(self.site.ask, question)
