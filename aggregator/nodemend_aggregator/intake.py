@@ -43,8 +43,6 @@ class Intake(AgentServiceServicer):
             if not patience.expired():
                 patience.reschedule(0)
 
-        # Before there is a link. A write or a hang-up meanwhile would send them again, and the stream would never end.
-        await context.send_initial_metadata(())
         try:
             async with asyncio.timeout(GREETING_SECONDS) as patience:
                 first = await context.read()

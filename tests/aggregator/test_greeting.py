@@ -6,31 +6,40 @@ import contextlib
 import grpc
 import pytest
 
+from nodemend.tls import Bundle
 from nodemend.v1 import agent_pb2 as pb
-from nodemend.v1.agent_pb2_grpc import AgentServiceStub, add_AgentServiceServicer_to_server
+from nodemend.v1.access_pb2_grpc import EnrolmentServiceServicer
+from nodemend.v1.agent_pb2_grpc import AgentServiceStub
+from nodemend.v1.cluster_pb2_grpc import ClusterServiceServicer
+from nodemend.values import Address
+from nodemend_aggregator.access.credentials import Credentials
+from nodemend_aggregator.access.guard import Guard
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
+from nodemend_aggregator.listener import Servicers, listening
 from nodemend_aggregator.settings import Settings
 from tests.support.builders import config, hello
+from tests.support.pki import Pki
+
+
+@contextlib.asynccontextmanager
+async def serving(guard, credentials=None):
+    intake = Intake(Fleet(None, []), Settings(config()))
+    servicers = Servicers(intake, ClusterServiceServicer(), EnrolmentServiceServicer())
+    async with listening(Address("127.0.0.1:0"), credentials, guard, servicers) as address, asyncio.timeout(10):
+        yield intake, address
 
 
 @contextlib.asynccontextmanager
 async def just_linked():
     """Gives the intake and the agent's call, in the turn of the loop after its name was claimed."""
-    intake, server = Intake(Fleet(None, []), Settings(config())), grpc.aio.server()
-    add_AgentServiceServicer_to_server(intake, server)
-    port = server.add_insecure_port("127.0.0.1:0")
-    await server.start()
-    try:
-        async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel, asyncio.timeout(10):
-            call = AgentServiceStub(channel).Connect()
-            greeting = asyncio.create_task(call.write(pb.ConnectRequest(hello=hello())))
-            while not intake.links:  # noqa: ASYNC110 (it must not miss a turn)
-                await asyncio.sleep(0)
-            yield intake, call
-            await greeting
-    finally:
-        await server.stop(0)
+    async with serving(Guard(tls=False)) as (intake, address), grpc.aio.insecure_channel(address) as channel:
+        call = AgentServiceStub(channel).Connect()
+        greeting = asyncio.create_task(call.write(pb.ConnectRequest(hello=hello())))
+        while not intake.links:  # noqa: ASYNC110 (it must not miss a turn)
+            await asyncio.sleep(0)
+        yield intake, call
+        await greeting
 
 
 async def test_settings_that_are_pushed_to_all_reach_an_agent_that_is_just_arriving():
@@ -50,3 +59,26 @@ async def test_an_agent_is_told_when_its_new_stream_is_ended():
         intake.links["n1"].hang_up()
         with pytest.raises(grpc.RpcError, match="a newer one took its place"):
             _ = [message async for message in call]
+
+
+async def test_an_agent_is_told_when_it_is_revoked_just_after_it_was_admitted(tmp_path):
+    pki, revocations = Pki(tmp_path), []
+
+    def revoke():
+        revocations.append(True)
+        guard.end_revoked_streams()
+
+    def is_revoked(_):
+        if not revocations:
+            asyncio.get_running_loop().call_soon(revoke)
+        return bool(revocations)
+
+    guard, keys = Guard(tls=True, revoked=is_revoked), Bundle.read(pki.issue("node", "n1")).for_client()
+    async with (
+        serving(guard, Credentials(pki.issue("aggregator"), None)) as (_, address),
+        grpc.aio.secure_channel(address, keys) as channel,
+    ):
+        for _ in range(15):  # gRPC's threads decide how far the headers have got
+            revocations.clear()
+            with pytest.raises(grpc.RpcError, match="is revoked"):
+                await AgentServiceStub(channel).Connect().read()

@@ -78,9 +78,6 @@ class Stream:
     async def read(self):
         return await self.unread.get()
 
-    async def send_initial_metadata(self, metadata):
-        pass
-
     async def write(self, message):
         self.received.append(message)
 

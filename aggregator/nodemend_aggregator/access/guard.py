@@ -78,6 +78,8 @@ class Guard(grpc.aio.ServerInterceptor):
                 await self._admit(method, who, context)
                 if not streams:
                     return await behaviour(request, context)
+                # First and alone: a write or an abort that meets them sends them again, and the stream never ends.
+                await context.send_initial_metadata(())
                 async with self._while_valid(who, who.certificate) if who.certificate else _ALWAYS:
                     return await _stream(behaviour(request, context), context)
         except Refusal as refusal:
@@ -113,6 +115,7 @@ class Guard(grpc.aio.ServerInterceptor):
 
     @contextlib.asynccontextmanager
     async def _while_valid(self, who: Caller, facts: Certificate) -> AsyncIterator[None]:
+        self._require_valid(who, facts)  # it may have been revoked since it was admitted
         try:
             async with asyncio.timeout(facts.expire_time.seconds - time.time() + 0.1) as leash:
                 self._streams[leash] = facts
