@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from nodemend_cli import logs
+from nodemend_cli.loop import Loop
 from nodemend_cli.supervision import Process
 
 
@@ -35,7 +36,7 @@ def serve(
 
     with logs.writing(level, form):
         try:
-            uvloop.run(until_signalled())
+            uvloop.run(until_signalled(), loop_factory=Loop)
         except ExceptionGroup as group:
             error: BaseException = group
             while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
