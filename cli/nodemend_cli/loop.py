@@ -16,7 +16,7 @@ GRPC_READER = "PollerCompletionQueue._handle_events"
 
 
 class Loop(uvloop.Loop):
-    def add_reader(self, fd: Any, callback: Callable[..., Any], *args: Any) -> None:
+    def add_reader(self, fd: Any, callback: Callable[..., Any], *args: Any) -> None:  # type: ignore[override]
         if getattr(getattr(callback, "func", None), "__qualname__", None) == GRPC_READER:
             super().add_reader(fd, _catch_up, fd, callback)
         else:
