@@ -16,6 +16,7 @@ BENCHMARKS = {
     "cordon": latency.cordon,
     "storm": latency.storm,
     "scale": fleet.scale,
+    "outage": fleet.outage,
     "refresh": fleet.refresh,
     "page": page.page,
     "idle": node.idle,

@@ -1,4 +1,4 @@
-"""The aggregator under a whole fleet with default intervals: at rest, through a restart, and as the fleet grows."""
+"""The aggregator under a whole fleet with default intervals: at rest, as it grows, in a restart and in an outage."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchmarks.performance import kube
-from benchmarks.performance.measure import Figure, core_share, cpu_seconds, memory_mib
+from benchmarks.performance.measure import Figure, core_share, cpu_seconds, memory_mib, until
 from benchmarks.performance.rig import Rig, names, rig
 from nodemend.client import Client
 from nodemend.policy import Policy
@@ -22,7 +22,7 @@ from tests.support.builders import xid
 SIZES = (100, 1000, 10_000)
 WINDOW = 30.0  # seconds: three heartbeats and one set of readings from each node
 MEMORY = 700  # MiB, for the largest
-RESTART_PATIENCE = 300.0
+PATIENCE = 300.0  # for a fleet to settle
 FAULTS_A_YEAR = 50  # of one node, most of them notices
 
 
@@ -64,12 +64,38 @@ async def refresh(folder: Path, agents: int = 500, period: int = 30) -> AsyncIte
     yield Figure("refresh: Kubernetes writes, a node and period", writes / agents / 2, "", at_most=1.02)
 
 
+async def outage(folder: Path, agents: int = 10_000, **settings: object) -> AsyncIterator[Figure]:
+    """Half of the agents stop at once. The work that this makes must not keep the others from being heard."""
+    everyone = names(agents)
+    lost = set(everyone[::2])
+    async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
+        await cluster.create(everyone)
+        await bench.start(cluster, mode="enforce", **settings)
+        await bench.connect(everyone)
+        await bench.quiet(cluster)
+
+        async def noticed() -> bool:
+            return lost <= bench.called_silent()
+
+        await bench.order("remove", sorted(lost))
+        await until(noticed, pause=1)
+        began, took = time.monotonic(), math.inf
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                await bench.quiet(cluster)
+                took = time.monotonic() - began
+        yield Figure("outage: from the last silence until all is written", took, "s", at_most=PATIENCE)
+        yield Figure("outage: live nodes called silent", len(bench.called_silent() - lost), "", at_most=0)
+        yield bench.tracebacks("outage")
+
+
 async def _steady(bench: Rig, cluster: kube.Cluster, label: str, full: bool) -> AsyncIterator[Figure]:
     share, changed, writes = await _rest(bench, cluster, WINDOW)
     yield Figure(f"{label}: CPU", share, "%")
     yield Figure(f"{label}: memory", memory_mib(bench.pid), "MiB", at_most=MEMORY if full else None)
     yield Figure(f"{label}: store written at rest", changed, "", at_most=0)
     yield Figure(f"{label}: Kubernetes writes at rest", writes, "", at_most=0)
+    yield Figure(f"{label}: called silent since the first start", len(bench.called_silent()), "", at_most=0)
 
 
 async def _restart(bench: Rig, cluster: kube.Cluster, label: str, plain: bool) -> AsyncIterator[Figure]:
@@ -80,13 +106,13 @@ async def _restart(bench: Rig, cluster: kube.Cluster, label: str, plain: bool) -
     await asyncio.sleep(1)
     took = math.inf
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(RESTART_PATIENCE):
+        async with asyncio.timeout(PATIENCE):
             await bench.all_acknowledged()
             took = time.monotonic() - began
             await asyncio.sleep(35)  # past the time-out for silence
             await bench.quiet(cluster)
     yield Figure(f"{label}: all reconnected after kill -9", took, "s", at_most=30 if plain else None)
-    yield Figure(f"{label}: called silent meanwhile", bench.server.output[told:].count("is silent"), "", at_most=0)
+    yield Figure(f"{label}: called silent meanwhile", len(bench.called_silent(told)), "", at_most=0)
     yield Figure(f"{label}: Kubernetes writes meanwhile", cluster.server.writes() - writes, "", at_most=0)
     yield Figure(f"{label}: peak memory", memory_mib(bench.pid, "VmHWM"), "MiB", at_most=MEMORY if plain else None)
     yield bench.tracebacks(label)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
@@ -83,6 +84,10 @@ class Rig:
             return cpu_seconds(self.pid) - before < 1 and writes == (cluster and cluster.server.writes())
 
         await until(calm, pause=0)
+
+    def called_silent(self, since: int = 0) -> set[str]:
+        """`since` is a place in the log."""
+        return set(re.findall(r"(gpu-\d+): its agent is silent", self.server.output[since:]))
 
     def tracebacks(self, label: str) -> Figure:
         """An agent tries again when its stream fails, so no other figure need show that one did."""

@@ -1,6 +1,6 @@
 """The benchmarks still run, at a small size. No speed is asserted."""
 
-from benchmarks.performance import latency, node, page, soak
+from benchmarks.performance import fleet, latency, node, page, soak
 
 
 async def figures(benchmark):
@@ -23,3 +23,9 @@ async def test_the_page_shows_a_crowds_faults_and_its_outage(tmp_path):
 
 async def test_no_repeat_in_a_storm_goes_uncounted(tmp_path):
     assert (await figures(node.kernel_log(tmp_path, lines=1000)))["repeats that it counted"] == 10 * node.REPEATS
+
+
+async def test_an_outage_settles(tmp_path):
+    measured = await figures(fleet.outage(tmp_path, agents=20, intervals={"heartbeat": "1s"}))
+    assert measured["outage: from the last silence until all is written"] < fleet.PATIENCE
+    assert measured["outage: tracebacks in the log"] == 0
