@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sized
 from datetime import UTC, datetime
 
 from nodemend.transport import PING_SECONDS, RECONNECT_SECONDS
@@ -15,6 +15,7 @@ from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
 CROWD = 20  # new streams between two looks
+QUEUE_TURNS = 20  # of the loop. gRPC lets one waiting stream in every five, however long they take
 
 
 async def watch_timeouts(fleet: Fleet, settings: Settings, linked: Mapping[str, Link]) -> None:
@@ -25,24 +26,34 @@ async def watch_timeouts(fleet: Fleet, settings: Settings, linked: Mapping[str, 
     _give_time(fleet.presence.values(), loop.time() + max(settings.intervals.silence, needed))
     for presence in fleet.presence.values():
         presence.contested_until = loop.time() + contest_seconds(settings.intervals, settings.reconnect)
-    awaited = list(fleet.presence.values())
+    awaited, now = list(fleet.presence.values()), loop.time()
     while True:
         pause = min(1.0, settings.intervals.heartbeat / 2)
-        expected, streams = loop.time() + pause, len(linked)
+        expected, streams = now + pause, len(linked)
         await asyncio.sleep(pause)
-        if loop.time() - expected > settings.intervals.heartbeat:
+        crowded = len(linked) - streams >= CROWD or await _streams_queue(linked)
+        now = loop.time()
+        if now - expected > settings.intervals.heartbeat:
             # We were frozen, and the heartbeats are waiting in the sockets. The agents were not silent.
-            _give_time(fleet.presence.values(), loop.time() + settings.intervals.silence)
-        if len(linked) - streams >= CROWD:  # other agents, and heartbeats, may be queueing behind them
-            _give_time(fleet.presence.values(), loop.time() + 1.5 * RECONNECT_SECONDS)
+            _give_time(fleet.presence.values(), now + settings.intervals.silence)
+        if crowded:  # other agents, and heartbeats, may be queueing behind them
+            _give_time(fleet.presence.values(), now + 1.5 * RECONNECT_SECONDS)
         before, awaited = len(awaited), [presence for presence in awaited if presence.restored]
         if len(awaited) < before and settings.spreads:  # they are still taking their turns
-            _give_time(awaited, loop.time() + needed)
+            _give_time(awaited, now + needed)
         if settings.make_room_for(len(fleet.records)):
             for link in list(linked.values()):
                 link.send(settings.welcome)
-        _expire(fleet, linked, loop.time())
+        _expire(fleet, linked, now)
         fleet.probe_store()
+
+
+async def _streams_queue(linked: Sized) -> bool:
+    """A busy loop takes in too few a second to make a crowd. One agent that comes and goes does not count."""
+    before = len(linked)
+    for _ in range(QUEUE_TURNS):
+        await asyncio.sleep(0)
+    return len(linked) - before > 1
 
 
 def _give_time(presences: Iterable[Presence], until: float) -> None:

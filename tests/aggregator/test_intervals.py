@@ -51,11 +51,15 @@ class Bench:
     def state(self):
         return self.fleet.view("n1").agent_state
 
-    async def connect(self, *findings, **who):
+    def open(self, *findings, **who):
         stream = Stream()
         self.running.append(self.tasks.create_task(self.intake.Connect(stream, stream)))
         stream.send(hello=hello(**who))
         stream.send(report=report(*findings))
+        return stream
+
+    async def connect(self, *findings, **who):
+        stream = self.open(*findings, **who)
         await asyncio.sleep(0.01)
         return stream
 
@@ -307,6 +311,49 @@ async def test_a_heartbeat_may_queue_behind_a_crowd_that_connects():
             await asyncio.sleep(0.03)
         assert bench.state() == cluster_pb2.AGENT_STATE_CONNECTED
         await asyncio.sleep(10)
+        assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
+
+
+async def slow_turns(monkeypatch, count, seconds):
+    """The loop is busy: the clock moves on in each of its turns."""
+    loop = asyncio.get_running_loop()
+    clock, lost = loop.time, 0
+    monkeypatch.setattr(loop, "time", lambda: clock() + lost)
+    for _ in range(count):
+        lost += seconds
+        await asyncio.sleep(0)
+
+
+@pytest.mark.parametrize(("arrivals", "silent"), [(100, 0), (1, 100)])
+async def test_nobody_is_silent_while_streams_queue_for_a_busy_loop(monkeypatch, arrivals, silent):
+    async with aggregator(*(cluster_pb2.Node(name=f"n{number}") for number in range(101))) as bench:
+        await asyncio.sleep(25)
+        busy = asyncio.create_task(slow_turns(monkeypatch, 500, 0.05))
+        for number in range(arrivals):
+            bench.open(name=f"n{number}")
+            for _ in range(5):  # as gRPC lets them in
+                await asyncio.sleep(0)
+        await busy
+        assert sum(presence.silent for presence in bench.fleet.presence.values()) == silent
+        await asyncio.sleep(10)
+        assert bench.fleet.presence["n100"].silent
+
+
+async def test_a_freeze_in_the_middle_of_a_look_is_not_silence(monkeypatch):
+    async with aggregator() as bench:
+        await bench.connect()
+        loop, freezes = asyncio.get_running_loop(), [60]
+        clock = loop.time
+
+        def freeze(_):
+            if freezes:
+                lost = freezes.pop()
+                monkeypatch.setattr(loop, "time", lambda: clock() + lost)
+
+        monkeypatch.setattr(bench.settings, "make_room_for", freeze)
+        await asyncio.sleep(80)
+        assert bench.state() == cluster_pb2.AGENT_STATE_CONNECTED
+        await asyncio.sleep(20)
         assert bench.state() == cluster_pb2.AGENT_STATE_SILENT
 
 

@@ -1,6 +1,7 @@
-"""Prints how many slow turns of a service's loop it takes to echo a few messages on each of many streams."""
+"""Counts the slow turns of a service's loop that its gRPC needs: for many messages, and for each waiting stream."""
 
 import asyncio
+import json
 import time
 
 import grpc
@@ -8,6 +9,7 @@ import grpc
 from nodemend_cli.process import serve
 
 STREAMS, MESSAGES, MOST_TURNS = 300, 3, 900
+WAITING = 20
 
 
 async def echo(requests, context):
@@ -21,6 +23,16 @@ async def talk(call, messages):
         assert await call.read() == b"beat"
 
 
+async def slow_turns(calls, messages):
+    talking, turns = asyncio.gather(*(talk(call, messages) for call in calls)), 0
+    while not talking.done() and turns < MOST_TURNS:
+        time.sleep(0.02)  # noqa: ASYNC251 (it stands for the aggregator's own work)
+        await asyncio.sleep(0)
+        turns += 1
+    await talking
+    return turns
+
+
 async def main():
     methods = {"Echo": grpc.stream_stream_rpc_method_handler(echo)}
     server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler("test", methods)])
@@ -29,14 +41,10 @@ async def main():
     async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
         calls = [channel.stream_stream("/test/Echo")() for _ in range(STREAMS)]
         await asyncio.gather(*(talk(call, 1) for call in calls))
-        talking, turns = asyncio.gather(*(talk(call, MESSAGES) for call in calls)), 0
-        while not talking.done() and turns < MOST_TURNS:
-            time.sleep(0.02)  # noqa: ASYNC251 (it stands for the aggregator's own work)
-            await asyncio.sleep(0)
-            turns += 1
-        await talking
+        messages = await slow_turns(calls, MESSAGES)
+        streams = await slow_turns([channel.stream_stream("/test/Echo")() for _ in range(WAITING)], 1)
     await server.stop(None)
-    print(turns)
+    print(json.dumps({"messages": messages, "a stream": streams / WAITING}))
 
 
 if __name__ == "__main__":
