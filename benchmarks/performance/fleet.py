@@ -64,28 +64,29 @@ async def refresh(folder: Path, agents: int = 500, period: int = 30) -> AsyncIte
     yield Figure("refresh: Kubernetes writes, a node and period", writes / agents / 2, "", at_most=1.02)
 
 
-async def outage(folder: Path, agents: int = 10_000, **settings: object) -> AsyncIterator[Figure]:
+async def outage(folder: Path, agents: int = 10_000, heartbeat: int = 10) -> AsyncIterator[Figure]:
     """Half of the agents stop at once. The work that this makes must not keep the others from being heard."""
     everyone = names(agents)
     lost = set(everyone[::2])
     async with kube.running(folder / "kubernetes") as cluster, rig(folder) as bench:
         await cluster.create(everyone)
-        await bench.start(cluster, mode="enforce", **settings)
+        await bench.start(cluster, mode="enforce", intervals={"heartbeat": f"{heartbeat}s"})
         await bench.connect(everyone)
         await bench.quiet(cluster)
 
         async def noticed() -> bool:
-            return lost <= bench.called_silent()
+            return all(name in cluster.seen and cluster.seen[name].says("AgentSilent") == "True" for name in lost)
 
+        began, took, told = time.monotonic(), math.inf, len(bench.server.output)
         await bench.order("remove", sorted(lost))
-        await until(noticed, pause=1)
-        began, took = time.monotonic(), math.inf
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE):
-                await bench.quiet(cluster)
+                await until(noticed, pause=0.5)
                 took = time.monotonic() - began
-        yield Figure("outage: from the last silence until all is written", took, "s", at_most=PATIENCE)
-        yield Figure("outage: live nodes called silent", len(bench.called_silent() - lost), "", at_most=0)
+                await bench.quiet(cluster)
+                await asyncio.sleep(3.5 * heartbeat)  # past the time-out for silence
+        yield Figure("outage: until every lost Node says so", took, "s", at_most=PATIENCE)
+        yield Figure("outage: live nodes called silent", len(bench.called_silent(told) - lost), "", at_most=0)
         yield bench.tracebacks("outage")
 
 

@@ -26,6 +26,6 @@ async def test_no_repeat_in_a_storm_goes_uncounted(tmp_path):
 
 
 async def test_an_outage_settles(tmp_path):
-    measured = await figures(fleet.outage(tmp_path, agents=20, intervals={"heartbeat": "1s"}))
-    assert measured["outage: from the last silence until all is written"] < fleet.PATIENCE
+    measured = await figures(fleet.outage(tmp_path, agents=20, heartbeat=1))
+    assert measured["outage: until every lost Node says so"] < fleet.PATIENCE
     assert measured["outage: tracebacks in the log"] == 0
