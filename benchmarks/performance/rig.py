@@ -17,6 +17,7 @@ from tests.support.pki import Pki
 from tests.support.processes import REPOSITORY, Site, free_port
 
 T = TypeVar("T")
+BATCH = 500
 
 
 def names(count: int, first: int = 0) -> list[str]:
@@ -58,10 +59,12 @@ class Rig:
             return int(await self._crowd.stdout.readline())
 
     async def connect(self, nodes: Sequence[str]) -> None:
+        """As a rolling update does: each batch waits for the last, so a slower machine only takes longer."""
         if pki := self._pki:
             await asyncio.to_thread(lambda: [pki.issue("node", name) for name in nodes])
-        await self.order("add", nodes)
-        await self.all_acknowledged()
+        for first in range(0, len(nodes), BATCH):
+            await self.order("add", nodes[first : first + BATCH])
+            await self.all_acknowledged()
 
     async def all_acknowledged(self) -> None:
         async def done() -> bool:
