@@ -5,16 +5,14 @@ import contextlib
 import math
 import signal
 import sqlite3
-import statistics
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from benchmarks.performance import kube
-from benchmarks.performance.measure import Figure, core_share, cpu_seconds, memory_mib, until
+from benchmarks.performance import calls, kube
+from benchmarks.performance.measure import Figure, core_share, memory_mib, until
 from benchmarks.performance.rig import Rig, names, rig
-from nodemend.client import Client
 from nodemend.policy import Policy
 from nodemend_aggregator.store import database, schema
 from tests.support.builders import xid
@@ -119,37 +117,25 @@ async def _restart(bench: Rig, cluster: kube.Cluster, label: str, plain: bool) -
     yield bench.tracebacks(label)
 
 
-async def _calls(bench: Rig, label: str, at_rest: float) -> AsyncIterator[Figure]:
-    def timed(question: Callable[[Client], object]) -> Callable[[Client], float]:
-        def ask(client: Client) -> float:
-            times, end = [], time.monotonic() + 3  # longer than any of the aggregator's rounds
-            while len(times) < 6 or time.monotonic() < end:
-                time.sleep(0.05)
-                began = time.perf_counter()
-                question(client)
-                times.append(time.perf_counter() - began)
-            return statistics.median(times[1:])
+@contextlib.asynccontextmanager
+async def _settled(folder: Path, cluster: kube.Cluster, size: int) -> AsyncIterator[Rig]:
+    """A new aggregator with a year of history, and all of its agents."""
+    await asyncio.to_thread(_fill_history, folder / "aggregator", names(size))
+    async with rig(folder) as bench:
+        await bench.start(cluster, mode="enforce")
+        await bench.connect(names(size))
+        await bench.quiet(cluster)
+        yield bench
 
-        return ask
 
-    yesterday = datetime.now(UTC) - timedelta(days=1)
-    for what, question in {
-        "ListNodes": lambda client: list(client.nodes()),
-        "a new watcher": lambda client: next(step for step in client.watch() if step.synced),
-    }.items():
-        yield Figure(f"{label}: {what}, a node", 1e6 * await bench.ask(timed(question)) / bench.size, "µs")
-    for what, question in {
-        "a node's year of history": lambda client: list(client.history("gpu-00042")),
-        "the first page of the last day's history": lambda client: next(client.history(since=yesterday)),
-        "an order": lambda client: client.maintain("gpu-00042", duration=timedelta(seconds=1)),
-    }.items():
-        yield Figure(f"{label}: {what}", 1e3 * await bench.ask(timed(question)), "ms")
-    await bench.quiet()
-    before, began = cpu_seconds(bench.pid), time.monotonic()
-    await bench.ask(Client.resume)  # which has every node planned
-    await bench.quiet()
-    spent = cpu_seconds(bench.pid) - before - (time.monotonic() - began) * at_rest / 100
-    yield Figure(f"{label}: planning, CPU a node", 1e6 * spent / bench.size, "µs")
+async def _calls(folder: Path, largest: Rig, smaller: tuple[int, ...]) -> list[Figure]:
+    async with contextlib.AsyncExitStack() as stack:
+        benches = []
+        for size in smaller:
+            cluster = await stack.enter_async_context(kube.running(folder / f"kubernetes-beside-{size}"))
+            await cluster.create(names(size))
+            benches.append(await stack.enter_async_context(_settled(folder / f"beside-{size}", cluster, size)))
+        return [figure async for figure in calls.compare([*benches, largest])]
 
 
 def _growth(figures: dict[str, float], smaller: int, larger: int) -> Iterator[Figure]:
@@ -174,7 +160,7 @@ async def scale(folder: Path, sizes: tuple[int, ...] = SIZES) -> AsyncIterator[F
 
 
 async def _sizes(folder: Path, sizes: tuple[int, ...]) -> AsyncIterator[Figure]:
-    """Each size has a new aggregator, with a year of history. The largest is also restarted, and run with TLS."""
+    """Each size rests alone. The largest is also called beside the others, restarted, and run with TLS."""
     async with rig(folder / "empty") as bench, kube.running(folder / "kubernetes") as cluster:
         await bench.start(cluster)
         yield Figure("no agents: CPU", await core_share(bench.pid, 10), "%")
@@ -183,17 +169,13 @@ async def _sizes(folder: Path, sizes: tuple[int, ...]) -> AsyncIterator[Figure]:
         for before, size in zip((0, *sizes), sizes, strict=False):
             label, everyone, full = f"{size:,} agents", names(size), size == SIZES[-1]
             await cluster.create(everyone[before:])
-            await asyncio.to_thread(_fill_history, folder / str(size) / "aggregator", everyone)
-            async with rig(folder / str(size)) as bench:
-                await bench.start(cluster, mode="enforce")
-                await bench.connect(everyone)
-                await bench.quiet(cluster)
+            async with _settled(folder / str(size), cluster, size) as bench:
                 figures = [figure async for figure in _steady(bench, cluster, label, full)]
                 for figure in figures:
                     yield figure
-                async for figure in _calls(bench, label, figures[0].value):
-                    yield figure
                 if size == sizes[-1]:
+                    for figure in await _calls(folder, bench, sizes[:-1]):
+                        yield figure
                     async for figure in _restart(bench, cluster, label, plain=True):
                         yield figure
         async with rig(folder / "bare") as bench:

@@ -1,6 +1,7 @@
 """The benchmarks still run, at a small size. No speed is asserted."""
 
-from benchmarks.performance import fleet, latency, node, page, soak
+from benchmarks.performance import calls, fleet, latency, node, page, soak
+from benchmarks.performance.rig import names, rig
 
 
 async def figures(benchmark):
@@ -29,3 +30,16 @@ async def test_an_outage_settles(tmp_path):
     measured = await figures(fleet.outage(tmp_path, agents=20, heartbeat=1))
     assert measured["outage: until every lost Node says so"] < fleet.PATIENCE
     assert measured["outage: tracebacks in the log"] == 0
+
+
+async def test_every_call_is_timed_on_each_fleet(tmp_path, monkeypatch):
+    for name, value in {"LAPS": 1, "LEAST_SECONDS": 0, "REST_SECONDS": 0.1}.items():
+        monkeypatch.setattr(calls, name, value)
+    async with rig(tmp_path / "50") as small, rig(tmp_path / "100") as large:
+        for bench, size in ((small, 50), (large, 100)):
+            fleet._fill_history(bench.site.folder / "aggregator", names(size))
+            await bench.start(None)
+            await bench.connect(names(size))
+        measured = await figures(calls.compare([small, large]))
+    assert [name.split()[0] for name in measured] == ["50", "100"] * 6
+    assert all(value > 0 for name, value in measured.items() if "planning" not in name)  # that one is a difference
