@@ -14,7 +14,7 @@ test: .venv/.dev  ## Every test. Those that need `make lab` skip without it.
 	$(BIN)/pytest $(ARGS)
 
 quick: .venv/.dev  ## The tests that start no server and do not search.
-	$(BIN)/pytest -m "not e2e and not slow" $(ARGS)
+	$(BIN)/pytest -n 2 -m "not e2e and not slow" $(ARGS)
 
 bench: .venv/.dev  ## The figures in docs/performance.md, in about 50 minutes. ARGS="condition storm" selects some.
 	$(BIN)/python -m benchmarks.performance $(ARGS)
