@@ -180,6 +180,7 @@ def _context(folder: Path) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=folder / "ca.crt")
     context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
     context.set_alpn_protocols(["h2"])
+    context.set_ecdh_curve("prime256v1")  # a system may prefer P-384, which triples what a handshake costs us
     return context
 
 
