@@ -27,7 +27,7 @@ _SECTIONS = {
     "Step in": dict.fromkeys(
         ["hold", "maintain", "release", "clear", "recheck", "recover", "forget", "pause", "resume"], "operate"
     ),
-    "Without an aggregator": {"check": "local", "scan": "local", "replay": "replay"},
+    "Without an aggregator": {"check": "check", "scan": "scan", "replay": "replay"},
     "Run": {"up": "up", "aggregator": "services", "agent": "services"},
     "Set up": {
         "config": "config",

@@ -18,6 +18,7 @@ KINDS = {
     "sxid": Area.GPU,
     "gpu-off-bus": Area.GPU,
     "gpu-init": Area.GPU,
+    "gpu-driver": Area.GPU,
     "gpu": Area.GPU,
     "nvlink": Area.GPU,
     "dcgm": Area.GPU,

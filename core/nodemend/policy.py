@@ -46,6 +46,10 @@ class Rule(msgspec.Struct, frozen=True):
     nodes: Selector | None = None
     """Match only on these nodes, such as `pool=a100,!spot`. It sees the scheduler's labels, and the agent's where the
     scheduler has none of that name."""
+    name: str = ""
+    """What `explain` and `nodemend policy` call this rule. Left out, it is the rule's place, such as `policy[0]`."""
+    call_person: bool = False
+    """For a notice: the node stays in service, and is listed among those that need a person."""
 
     def __post_init__(self) -> None:
         if self.level == "notice" and self.remedy not in (None, "none"):
@@ -103,7 +107,7 @@ class Policy:
         """`levels`, even if empty, take the place of the built-in rules for iBMC alarms."""
         self._rules = [(f"policy[{index}]", rule) for index, rule in enumerate(rules)]
         self._rules += (levels or {}).items()
-        built_in = [(f"built-in[{index}]", rule) for index, rule in enumerate(built_in_rules())]
+        built_in = [(rule.name, rule) for rule in built_in_rules()]
         self._rules += [(name, rule) for name, rule in built_in if levels is None or rule.kind != "ibmc"]
         self.label_names = {name for rule in rules if rule.nodes for name in rule.nodes.names}
 

@@ -8,7 +8,7 @@ from nodemend.v1 import cluster_pb2 as nodemend_dot_v1_dot_cluster__pb2
 from nodemend.v1 import slurm_pb2 as nodemend_dot_v1_dot_slurm__pb2
 from nodemend.v1 import trial_pb2 as nodemend_dot_v1_dot_trial__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 

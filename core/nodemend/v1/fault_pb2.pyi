@@ -372,6 +372,8 @@ class Fault(_message.Message):
     END_REASON_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
     UNDER_MAINTENANCE_FIELD_NUMBER: _builtins.int
+    CALLS_PERSON_FIELD_NUMBER: _builtins.int
+    BOOT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Names the fault on its node."""
     check: _builtins.str
@@ -397,13 +399,17 @@ class Fault(_message.Message):
     remedy: Global___Remedy.ValueType
     """What mends it."""
     rule: _builtins.str
-    """The policy rule that decided, such as "policy[0]" or "built-in[3]". Empty when none matched."""
+    """The policy rule that decided, such as "policy[0]" or "xid-reset". Empty when none matched."""
     node: _builtins.str
-    """The node that has it. Empty outside an aggregator."""
+    """The node that has it. Outside an aggregator, the host that a saved log names, if it names one."""
     end_reason: Global___EndReason.ValueType
     """Why it ended. Set only in the history."""
     under_maintenance: _builtins.bool
     """It began during `nodemend maintain`."""
+    calls_person: _builtins.bool
+    """It is a notice, so the node stays in service, but the policy asks a person to look at it."""
+    boot: _builtins.int
+    """For a saved log of several boots, the boot of that node in which it occurred, counted from 1. Otherwise 0."""
     @_builtins.property
     def first_seen(self) -> _timestamp_pb2.Timestamp:
         """When it was first seen, by the node's clock. Not set for a saved log."""
@@ -462,10 +468,12 @@ class Fault(_message.Message):
         end_reason: Global___EndReason.ValueType = ...,
         machine: Global___Machine | None = ...,
         under_maintenance: _builtins.bool = ...,
+        calls_person: _builtins.bool = ...,
+        boot: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "end_time", b"end_time", "expire_time", b"expire_time", "first_seen", b"first_seen", "last_seen", b"last_seen", "machine", b"machine", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "code", b"code", "count", b"count", "details", b"details", "device", b"device", "end_reason", b"end_reason", "end_time", b"end_time", "ending", b"ending", "expire_time", b"expire_time", "first_seen", b"first_seen", "id", b"id", "kernel_lines", b"kernel_lines", "kind", b"kind", "last_seen", b"last_seen", "level", b"level", "machine", b"machine", "message", b"message", "node", b"node", "remedy", b"remedy", "rule", b"rule", "start_time", b"start_time", "symptom", b"symptom", "under_maintenance", b"under_maintenance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot", b"boot", "calls_person", b"calls_person", "check", b"check", "code", b"code", "count", b"count", "details", b"details", "device", b"device", "end_reason", b"end_reason", "end_time", b"end_time", "ending", b"ending", "expire_time", b"expire_time", "first_seen", b"first_seen", "id", b"id", "kernel_lines", b"kernel_lines", "kind", b"kind", "last_seen", b"last_seen", "level", b"level", "machine", b"machine", "message", b"message", "node", b"node", "remedy", b"remedy", "rule", b"rule", "start_time", b"start_time", "symptom", b"symptom", "under_maintenance", b"under_maintenance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

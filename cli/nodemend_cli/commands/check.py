@@ -1,0 +1,57 @@
+"""`check`, which runs a node's checks with no aggregator."""
+
+import asyncio
+import logging
+import sys
+from pathlib import Path
+
+import click
+
+from nodemend.config import AgentConfig, load_policy
+from nodemend.errors import NodemendError
+from nodemend.kinds import among
+from nodemend.policy import serious
+from nodemend.v1.fault_pb2 import CHECK_STATE_OK, Verdict
+from nodemend_cli import completing, options
+from nodemend_cli.help import examples
+from nodemend_cli.verdicts import show
+
+
+@click.command(
+    epilog=examples(
+        "nodemend check",
+        "nodemend check --check gpu --check infiniband",
+        "nodemend check --policy aggregator.yaml -o json # Judged as your cluster would",
+    )
+)
+@options.config
+@options.policy
+@options.sources
+@click.option(
+    "--check",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=completing.checks,
+    help="Only this check. dcgm-diag runs only when named.",
+)
+@options.output
+def check(config_file: Path | None, policy_file: Path | None, names: list[str], output: str, **flags: object) -> None:
+    """Run every check once, on this machine.
+
+    Exits 0 when nothing is above a notice, 1 when something is, and 2 when no check could run.
+    """
+    from nodemend_agent.checks.catalogue import all_checks
+    from nodemend_agent.runner import Runner
+
+    settings, policy = options.configure(AgentConfig, config_file, **flags), load_policy(policy_file)
+    runner = Runner(all_checks(settings, policy, follow=False), settings.checks.disabled)
+    logging.disable()  # the verdict lists the checks that could not run
+    asyncio.run(runner.run_once(names))
+    tried = [status for status in runner.statuses() if not names or among(status.name, names)]
+    verdict = Verdict(faults=policy.judge_all(runner.findings()), checks=tried, readings=runner.readings())
+    ran = verdict.faults or any(status.state == CHECK_STATE_OK for status in tried)
+    show(verdict, output, "No faults found." if ran else "No verdict.")
+    if not ran:
+        raise NodemendError("no check could run")
+    sys.exit(1 if serious(verdict.faults) else 0)
