@@ -9,7 +9,7 @@ from nodemend.schema import constraints
 from nodemend.schema.document import schema_text
 from nodemend.schema.forms import form_of
 from nodemend.schema.keys import Key, Section, all_keys
-from nodemend.symptoms import SYMPTOMS
+from nodemend.vocabulary import SYMPTOMS
 
 INTRODUCTION = """\
 # Configuration keys

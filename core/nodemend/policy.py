@@ -75,13 +75,13 @@ def doubts(rules: Sequence[Rule]) -> list[str]:
     """A warning for each symptom that no check reports. It is no refusal, because a newer agent may."""
     if not any(rule.symptoms for rule in rules):
         return []
-    from nodemend import symptoms  # an agent never needs it
+    from nodemend.vocabulary import SYMPTOMS  # an agent never needs it
 
     return [
-        f"policy[{index}].symptoms: {doubt}"
+        f"policy[{index}].symptoms: no {rule.kind} finding has the symptom {symptom!r}"
         for index, rule in enumerate(rules)
         for symptom in rule.symptoms or ()
-        if (doubt := symptoms.doubt(rule.kind, _plain(symptom)))
+        if _plain(symptom) not in ("", *SYMPTOMS.get(rule.kind, ()))
     ]
 
 

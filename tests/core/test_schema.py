@@ -111,7 +111,7 @@ def test_the_schema_is_one(shape):
 def test_an_agent_loads_neither_the_schema_nor_the_symptoms():
     code = (
         "import sys, nodemend_cli.main, nodemend_cli.commands.services, nodemend_agent.agent as a; a.Policy();"
-        "print(*(name for name in sys.modules if name.startswith(('nodemend.schema', 'nodemend.symptoms'))))"
+        "print(*(name for name in sys.modules if name.startswith(('nodemend.schema', 'nodemend.vocabulary'))))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b"\n"
 
