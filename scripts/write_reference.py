@@ -9,7 +9,7 @@ from nodemend.schema import constraints
 from nodemend.schema.document import schema_text
 from nodemend.schema.forms import form_of
 from nodemend.schema.keys import Key, Section, all_keys
-from nodemend.vocabulary import SYMPTOMS
+from nodemend.vocabulary import CODES, CODES_OF_SYMPTOM, OPEN_CODES, SYMPTOMS
 
 INTRODUCTION = """\
 # Configuration keys
@@ -23,9 +23,10 @@ AGGREGATOR = (
     "**Reload** says whether [SIGHUP](configuration.md#reloading) applies a change. Otherwise it takes a restart."
 )
 AGENT = "The agent reads its file only when it starts, so every change takes a restart."
-OF_SYMPTOMS = """\
-These are what `policy[].symptoms` can match, and the other kinds have none. [Checks](checks.md) and
-[the kernel log](kernel-log.md) explain them."""
+OF_WORDS = """\
+These are what `policy[].codes` and `policy[].symptoms` can match, and a rule with any other word is
+[refused](configuration.md#a-rule-that-can-never-match). [Checks](checks.md) and [the kernel log](kernel-log.md) explain
+them."""
 
 
 def files() -> dict[str, str]:
@@ -44,10 +45,25 @@ def page() -> Iterator[str]:
     forms = {form.name: form.example for form in map(form_of, set(used) - {dict[str, str]}) if form.example}
     yield from ("## Types", "A list of one item may be written as that item.")
     yield _table(["Type", "Written as"], sorted(forms.items(), key=lambda form: form[0].lower()))
-    yield from ("## Symptoms", OF_SYMPTOMS)
-    yield _table(
-        ["Kind", "Symptoms"], [(f"`{kind}`", "`" + "`, `".join(each) + "`") for kind, each in SYMPTOMS.items()]
-    )
+    yield from ("## Codes and symptoms", OF_WORDS)
+    rows = [(f"`{kind}`", _codes(kind), _words(SYMPTOMS[kind]) or "None") for kind in CODES]
+    yield _table(["Kind", "Codes", "Symptoms"], rows)
+    yield from ("### Symptoms", "Some symptoms come only with certain codes.")
+    kinds: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    for (kind, symptom), codes in CODES_OF_SYMPTOM.items():
+        kinds.setdefault((symptom, codes), []).append(kind)
+    rows = [(_words(each), f"`{symptom}`", _words(codes)) for (symptom, codes), each in kinds.items()]
+    yield _table(["Kind", "Symptom", "Codes"], rows)
+
+
+def _codes(kind: str) -> str:
+    others = OPEN_CODES[kind][1] if kind in OPEN_CODES else ""
+    text = ", or ".join(filter(None, [_words(CODES[kind]), others])) or "None"
+    return text[0].upper() + text[1:]
+
+
+def _words(words: Iterable[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
 
 
 def _file(file: Section) -> Iterator[str]:

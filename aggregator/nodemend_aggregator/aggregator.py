@@ -137,11 +137,12 @@ class Aggregator:
         try:
             config, self._reload_problem = self.config.reloaded(load())
         except ConfigError as error:
-            self._reload_problem = f"reload refused, the earlier configuration stays: {error}"
+            mistakes = "; ".join(str(error).splitlines())
+            self._reload_problem = f"reload refused, the earlier configuration stays: {mistakes}"
             log.error("%s", self._reload_problem)
             return
-        if self._reload_problem:
-            log.warning("%s", self._reload_problem)
+        for warning in filter(None, [self._reload_problem, *config.policy_warnings()]):
+            log.warning("%s", warning)
         before = self._settings.intervals
         self._settings.replace(config)
         self._intake.push_settings()
@@ -190,7 +191,9 @@ class Aggregator:
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         station, fleet, links = self._station, self.fleet, self._intake.links
-        api = ClusterApi(fleet, self._intake, self._store, self._controller, self._registry, self._issuer, self.state)
+        api = ClusterApi(
+            fleet, self._intake, self._store, self._controller, self._registry, self._issuer, self._settings, self.state
+        )
         servicers = listener.Servicers(self._intake, api, self._issuer)
         async with running(fleet.run(), self._show_progress()):
             # The policy may have changed while we were down, and the old verdicts must not be published.

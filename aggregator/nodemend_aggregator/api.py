@@ -9,12 +9,13 @@ from typing import Any
 
 import grpc
 
-from nodemend import limits, yamlfile
+from nodemend import limits, rule_listing, yamlfile
 from nodemend.config import AggregatorConfig
 from nodemend.errors import ConfigError
 from nodemend.text import printable
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.cluster_pb2_grpc import ClusterServiceServicer
+from nodemend.v1.policy_pb2 import GetPolicyRequest, GetPolicyResponse
 from nodemend.v1.trial_pb2 import PreviewConfigRequest, PreviewConfigResponse
 from nodemend_aggregator import paging
 from nodemend_aggregator.access.api import AccessApi
@@ -27,6 +28,7 @@ from nodemend_aggregator.operator_api import OperatorApi
 from nodemend_aggregator.paging import Item
 from nodemend_aggregator.recovery.controller import Controller
 from nodemend_aggregator.refusal import Context, Refusal, invalid, rpc
+from nodemend_aggregator.settings import Settings
 from nodemend_aggregator.slurm_api import SlurmApi
 from nodemend_aggregator.store.store import Store
 
@@ -42,12 +44,14 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
         controller: Controller,
         registry: Registry,
         issuer: Issuer,
+        settings: Settings,
         state: Callable[[], pb.GetClusterResponse],
     ) -> None:
         super().__init__(fleet, intake, store, controller)
         self._membership = controller.membership
         self._registry = registry
         self._issuer = issuer
+        self._settings = settings
         self._state = state
         self._turn = asyncio.Lock()
         self._previewing = asyncio.Lock()
@@ -139,6 +143,15 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
     async def ListOrders(self, request: pb.ListOrdersRequest) -> pb.ListOrdersResponse:
         page, token = await _stored_page(self._store.orders, request)
         return pb.ListOrdersResponse(orders=page, next_page_token=token)
+
+    @rpc
+    async def GetPolicy(self, request: GetPolicyRequest) -> GetPolicyResponse:
+        if max(len(request.names), len(request.kinds)) > limits.PATTERNS:
+            raise invalid(f"give at most {limits.PATTERNS} names, and as many kinds")
+        try:
+            return rule_listing.listing(self._settings.policy, request)
+        except rule_listing.UnknownRule as error:
+            raise Refusal(grpc.StatusCode.NOT_FOUND, str(error)) from None
 
     @rpc
     async def PreviewConfig(self, request: PreviewConfigRequest) -> PreviewConfigResponse:

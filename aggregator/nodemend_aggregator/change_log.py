@@ -22,7 +22,10 @@ def note(change: Change) -> None:
         reason = word(fault, "end_reason")
         say("fault-ended", f"{title(fault)} ended: {reason}", fault=fault.id, reason=reason)
     for fault in change.begun:
-        say("fault-begun", f"{title(fault)} is {word(fault, 'level')}: {fault.message}", fault=fault.id)
+        verdict, level = word(fault, "level"), logging.INFO
+        if fault.calls_person and not fault.under_maintenance:
+            verdict, level = "a notice that needs a person", logging.WARNING
+        say("fault-begun", f"{title(fault)} is {verdict}: {fault.message}", level, fault=fault.id)
     if change.order:
         note_order(change.order)
     before, after = change.before or Node(), change.after or Node()

@@ -82,7 +82,7 @@ def apply_report(
             found[old.id] = policy.judge(old, labels)
 
     # At the limit, what is worst and then what is newest stays.
-    ranked = sorted(found.values(), key=lambda fault: (-fault.level, -fault.last_seen.ToNanoseconds(), fault.id))
+    ranked = sorted(found.values(), key=lambda f: (-f.level, not f.calls_person, -f.last_seen.ToNanoseconds(), f.id))
     open_ids = {fault.id for fault in before.faults} - {fault.id for fault in ended}
     ended += [_ended(f, pb.END_REASON_SUPERSEDED, now) for f in ranked[limits.FINDINGS :] if f.id in open_ids]
 

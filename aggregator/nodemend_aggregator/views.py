@@ -40,6 +40,7 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
             pb.ATTENTION_CERTIFICATE: presence.expiring,
             pb.ATTENTION_CONTESTED: node.HasField("rival"),
             pb.ATTENTION_REPEAT_OFFENDER: bool(node.track.repeats),
+            pb.ATTENTION_NOTICE: any(fault.calls_person for fault in node.faults),
         }
         node.attention.extend(reason for reason, applies in reasons.items() if applies)
     return node

@@ -23,6 +23,7 @@ _SECTIONS = {
         "watch": "watch",
         "history": "inspect",
         "report": "report",
+        "policy": "policy",
     },
     "Step in": dict.fromkeys(
         ["hold", "maintain", "release", "clear", "recheck", "recover", "forget", "pause", "resume"], "operate"
@@ -47,6 +48,7 @@ _HABITS = {
     **dict.fromkeys(["uncordon", "undrain"], "release"),
     **dict.fromkeys(["reboot", "restart", "repair", "replace"], "recover"),
     "delete": "forget",
+    "rules": "policy",
     "help": "--help",
     "version": "--version",
 }

@@ -94,7 +94,12 @@ def _reach(reach: pb.Reach) -> str:
 
 
 def _outlook(outlook: pb.Outlook) -> str:
-    facts = [f"{title(f)} is {word(f, 'level')}, remedy {word(f, 'remedy')}" for f in outlook.faults]
+    facts = [
+        f"{title(f)} is a notice that calls a person"
+        if f.calls_person
+        else f"{title(f)} is {word(f, 'level')}, remedy {word(f, 'remedy')}"
+        for f in outlook.faults
+    ]
     facts = [*(facts or ["no fault above a notice"]), *["a repeat offender"] * outlook.repeat_offender]
     return printable(f"{'; '.join(facts)} -> {outlook.text}", 2000)
 

@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 
 from nodemend.connection import ClientError, Connection, describe
 from nodemend.tls import Bundle
-from nodemend.v1 import access_pb2, slurm_pb2, trial_pb2
+from nodemend.v1 import access_pb2, policy_pb2, slurm_pb2, trial_pb2
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.cluster_pb2_grpc import ClusterServiceStub
 from nodemend.v1.fault_pb2 import REMEDY_RESTART, Fault, Remedy
@@ -94,6 +94,11 @@ class Client:
     def orders(self, node: str = "", *, since: datetime | None = None) -> Iterator[Order]:
         for page in self._pages(lambda stub: stub.ListOrders, pb.ListOrdersRequest(node=node), since):
             yield from page.orders
+
+    def policy(self, *names: str, kinds: Sequence[str] = ()) -> list[policy_pb2.PolicyRule]:
+        """The rules in force, or those with these names or for these kinds, in the order in which they are tried."""
+        request = policy_pb2.GetPolicyRequest(names=names, kinds=kinds)
+        return list(self._call(lambda stub: stub.GetPolicy, request).rules)
 
     def preview(self, config: bytes) -> trial_pb2.PreviewConfigResponse:
         """What an aggregator's file with this content would change now."""

@@ -5,8 +5,9 @@ The string under each key describes it. `make docs` writes the reference and the
 
 import logging
 import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 import yaml
@@ -14,10 +15,13 @@ import yaml
 from nodemend import limits, noded_levels, yamlfile
 from nodemend.errors import ConfigError, NodemendError
 from nodemend.hostlist import HostList
-from nodemend.policy import Policy, Rule, doubts
+from nodemend.policy import Policy, Rule
 from nodemend.recovery_config import Machines, NodeD, Recovery, Slurm
 from nodemend.selector import Selector
 from nodemend.values import DEFAULT_ADDRESS, Address, Addresses, BmcUrl, CheckName, Choice, DatabaseUrl, Seconds, Value
+
+if TYPE_CHECKING:
+    from nodemend.export import Line
 
 STATE_DIR = Path("/var/lib/nodemend")
 RELOADED = ("mode", "intervals", "policy", "checks", "history", "recovery")
@@ -187,8 +191,17 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
     def scheduler(self) -> str:
         return "kubernetes" if self.kubernetes else "slurm" if self.slurm else ""
 
+    def mistakes(self, recorded: "Collection[Line]" = ()) -> Iterable[yamlfile.Mistake]:
+        """For which a file is refused. `recorded` are the faults of a replay."""
+        return _mistakes(self.policy, "policy", recorded)
+
+    def policy_warnings(self) -> list[str]:
+        from nodemend import rule_warnings  # an agent never needs the vocabulary
+
+        return rule_warnings.of_policy(self.policy)
+
     def reloaded(self, new: "AggregatorConfig") -> tuple[Self, str]:
-        """What is in force after a reload, and a warning if that is not all of it, or if a rule is in doubt."""
+        """What is in force after a reload, and a warning if that is not all of it."""
         if new.scheduler != self.scheduler:  # recovery.nodes would be read for the wrong one
             raise ConfigError("the scheduler changes only at a restart")
         taken = {key: getattr(new, key) for key in RELOADED}
@@ -197,8 +210,7 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
             merged = msgspec.structs.replace(self, **taken)
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        late = [f"a change to {' and '.join(fixed)} takes effect only at a restart"] if fixed else []
-        return merged, "; ".join([*late, *doubts(new.policy)])
+        return merged, f"a change to {' and '.join(fixed)} takes effect only at a restart" if fixed else ""
 
     def scope(self) -> Selector | HostList | None:
         if self.recovery.nodes is None:
@@ -222,7 +234,7 @@ class AggregatorConfig(msgspec.Struct, frozen=True):
             ),
             "noded.clusterd is not set, so DPC faults are not sent": self.noded and enforce and not self.noded.clusterd,
         }
-        return [*(warning for warning, applies in said.items() if applies), *doubts(self.policy)]
+        return [*(warning for warning, applies in said.items() if applies), *self.policy_warnings()]
 
 
 class Dialect(Choice):
@@ -331,12 +343,18 @@ def load_policy(path: Path | None) -> Policy:
         return Policy()
     tree = yamlfile.parse(path)
     if isinstance(tree, yaml.SequenceNode):
-        config = AggregatorConfig(policy=yamlfile.convert(tree, tuple[Rule, ...], path))
+        config = AggregatorConfig(policy=yamlfile.convert(tree, tuple[Rule, ...], path, _mistakes))
     else:
         config = yamlfile.convert(tree, AggregatorConfig, path)
-    for doubt in doubts(config.policy):
-        logging.getLogger(__name__).warning("%s: %s", path, doubt)
+    for warning in config.policy_warnings():
+        logging.getLogger(__name__).warning("%s: %s", path, warning)
     return Policy(config.policy, noded_levels_of(config))
+
+
+def _mistakes(rules: tuple[Rule, ...], key: str = "", recorded: "Collection[Line]" = ()) -> Iterable[yamlfile.Mistake]:
+    from nodemend import rule_mistakes  # an agent never needs the vocabulary
+
+    return rule_mistakes.of_policy(rules, key, recorded)
 
 
 def noded_levels_of(config: AggregatorConfig) -> dict[str, Rule] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nodemend.policy import broken_checks, offences, title
+from nodemend.policy import broken_checks, calling, offences, title
 from nodemend.text import age, ago, printable, word
 from nodemend.v1 import cluster_pb2, fault_pb2, recovery_pb2
 from nodemend.v1.cluster_pb2 import MANDATE_SEPARATE, MANDATE_WITHDRAW, GetClusterResponse, Node
@@ -12,6 +12,11 @@ from nodemend.v1.recovery_pb2 import Order, Recovery
 FAULTS = 5
 _SAID_ELSEWHERE = (recovery_pb2.REASON_NO_SCHEDULER, recovery_pb2.REASON_OPERATOR_HOLD, recovery_pb2.REASON_CONTESTED)
 _NOTABLE = (fault_pb2.CHECK_STATE_PENDING, fault_pb2.CHECK_STATE_FAILING, fault_pb2.CHECK_STATE_STALE)
+_BY_RULE = {
+    fault_pb2.RULE_ORIGIN_FILE: "by your rule `{}`",
+    fault_pb2.RULE_ORIGIN_NODED: "by rule {}, from NodeD's levels",
+    fault_pb2.RULE_ORIGIN_BUILT_IN: "by the built-in rule `{}`",
+}
 
 Row = tuple[str, str]  # a label, which is empty where the row before goes on, and a text
 
@@ -26,7 +31,11 @@ def warnings(cluster: GetClusterResponse, now: float) -> list[str]:
 
 def troubles(node: Node) -> list[str]:
     """The worst few faults, and whatever else calls for a look. It stays true until the node changes."""
-    parts = [title(fault) + (" (notice)" if fault.level == LEVEL_NOTICE else "") for fault in node.faults[:3]]
+    called = calling(node)
+    parts = [
+        title(fault) + ("" if fault.level != LEVEL_NOTICE else " (needs a person)" if fault in called else " (notice)")
+        for fault in node.faults[:3]
+    ]
     if len(node.faults) > 3:
         parts.append(f"{len(node.faults) - 3} more")
     parts += [f"check {check.name} is {word(check, 'state')}" for check in node.checks if check.state in _NOTABLE]
@@ -74,9 +83,22 @@ def signed(order: Order) -> str:
     return f"{word(order, 'verb')}{detail} by {order.by}" + (f": {order.reason}" if order.reason else "")
 
 
+def about_notices(node: Node) -> str:
+    """What to do about the notices that call a person."""
+    passes = all(fault.ending == fault_pb2.ENDING_NEXT_PASS for fault in calling(node))
+    after = "the notice ends when its check passes" if passes else f"then run `nodemend clear {node.name} --fault ID`"
+    return f"have it mended; {after}. To silence it until then, run `nodemend maintain {node.name} --for 1d`"
+
+
+def _by_rule(fault: fault_pb2.Fault) -> str:
+    if not fault.rule:
+        return "since no rule matches it"
+    return _BY_RULE.get(fault.rule_origin, "by rule {}").format(fault.rule) + " (see `nodemend policy`)"
+
+
 def _wrong(node: Node, now: float) -> Iterator[Row]:
     for fault in node.faults[:FAULTS]:
-        rule = f"by rule {fault.rule}" if fault.rule else "since no rule matches it"
+        rule = _by_rule(fault)
         if fault.level == LEVEL_NOTICE:
             yield "Notice", f"{title(fault)}, {rule}"
             continue
@@ -122,7 +144,11 @@ def _course(node: Node, now: float) -> Iterator[Row]:
     elif node.HasField("maintenance_end_time"):
         yield "Next", f"nothing; it is under maintenance, which ends {ago(node.maintenance_end_time, now)}"
     else:
-        yield "Next", "nothing"
+        yield "Next", "nothing; a notice keeps no work off the node" if calling(node) else "nothing"
+    for fault in calling(node)[:FAULTS]:
+        yield "Needs you", f"{title(fault)}: {fault.message}".removesuffix(": ")
+    if calling(node):
+        yield "To do", about_notices(node)
     if node.HasField("last_order"):
         yield "Order", f"{signed(node.last_order)}, {ago(node.last_order.time, now)}"
 

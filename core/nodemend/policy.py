@@ -1,26 +1,29 @@
 """Gives a finding its level and remedy."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from nodemend import yamlfile
 from nodemend.selector import Selector
 from nodemend.v1 import fault_pb2 as pb
-from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.cluster_pb2 import ATTENTION_NOTICE, Node
 from nodemend.v1.recovery_pb2 import Waiver
 from nodemend.values import Choice, Kind
 
-_LEVELS = {"notice": pb.LEVEL_NOTICE, "degraded": pb.LEVEL_DEGRADED, "critical": pb.LEVEL_CRITICAL}
+LEVELS = {"notice": pb.LEVEL_NOTICE, "degraded": pb.LEVEL_DEGRADED, "critical": pb.LEVEL_CRITICAL}
 REMEDIES = {"none": pb.REMEDY_NONE, "restart": pb.REMEDY_RESTART, "replace": pb.REMEDY_REPLACE, "hold": pb.REMEDY_HOLD}
+NAME_PATTERN = r"(?:[A-Za-z0-9][\w.-]{0,62})?"
 _NO_LABELS: Mapping[str, str] = {}
 
 
 class LevelName(Choice):
-    choices = _LEVELS.keys()
+    choices = LEVELS.keys()
 
 
 class RemedyName(Choice):
@@ -38,18 +41,20 @@ class Rule(msgspec.Struct, frozen=True):
     """With `hold`, a person decides. Left out, it comes from the next matching rule that has one, so raising Xid 79
     keeps `restart`. A notice has none."""
     codes: tuple[str, ...] | None = None
-    """Match any of these. Codes stay text, quoted or not: `01000017` is no number."""
+    """Match any of these. Codes stay text, quoted or not: `01000017` is no number. One that
+    [the kind does not have](configuration-keys.md#codes-and-symptoms) is refused."""
     symptoms: tuple[str, ...] | None = None
-    """Match any of these. One that [the kind does not have](configuration-keys.md#symptoms) gets a warning."""
+    """Match any of these. One that [the kind does not have](configuration-keys.md#codes-and-symptoms) is refused."""
     devices: tuple[str, ...] | None = None
     """Match any of these shell patterns. For a GPU, its PCI address or UUID will do."""
     nodes: Selector | None = None
     """Match only on these nodes, such as `pool=a100,!spot`. It sees the scheduler's labels, and the agent's where the
     scheduler has none of that name."""
     name: str = ""
-    """What `explain` and `nodemend policy` call this rule. Left out, it is the rule's place, such as `policy[0]`."""
+    """What `explain` and `nodemend policy` call this rule. Left out, it is the rule's place, such as `policy[0]`.
+    It has at most 63 letters, digits and `._-`, and differs from that of every other rule, the built-in ones too."""
     call_person: bool = False
-    """For a notice: the node stays in service, and is listed among those that need a person."""
+    """Only for a notice: the node stays in service, and is listed among those that need a person."""
 
     def __post_init__(self) -> None:
         if self.level == "notice" and self.remedy not in (None, "none"):
@@ -57,32 +62,24 @@ class Rule(msgspec.Struct, frozen=True):
         for name in ("codes", "symptoms", "devices"):
             if getattr(self, name) == ():
                 raise ValueError(f"{name} is empty; leave it out to match all")
-        for code in self.codes or ():
-            if self.kind in ("xid", "sxid") and not code.strip().isdigit():
-                raise ValueError(f"{code!r} is not a code; list each number, with commas between them")
+        if self.call_person and self.level != "notice":
+            raise ValueError("call_person is for a notice; to have a person decide about a fault, give `remedy: hold`")
+        if not re.fullmatch(NAME_PATTERN, self.name, re.ASCII):
+            raise ValueError("name must start with a letter or digit, and hold at most 63 letters, digits and ._-")
 
     def matches(self, finding: pb.Finding | pb.Fault, labels: Mapping[str, str] = _NO_LABELS) -> bool:
         return (
             self.kind == finding.kind
-            and (self.codes is None or finding.code.lower() in map(_plain, self.codes))
-            and (self.symptoms is None or finding.symptom.lower() in map(_plain, self.symptoms))
-            and (self.devices is None or any(fnmatchcase(n, _plain(d)) for n in _names(finding) for d in self.devices))
+            and (self.codes is None or finding.code.lower() in map(plain, self.codes))
+            and (self.symptoms is None or finding.symptom.lower() in map(plain, self.symptoms))
+            and (self.devices is None or any(fnmatchcase(n, plain(d)) for n in _names(finding) for d in self.devices))
             and (self.nodes is None or self.nodes.matches(labels))
         )
 
 
-def doubts(rules: Sequence[Rule]) -> list[str]:
-    """A warning for each symptom that no check reports. It is no refusal, because a newer agent may."""
-    if not any(rule.symptoms for rule in rules):
-        return []
-    from nodemend.vocabulary import SYMPTOMS  # an agent never needs it
-
-    return [
-        f"policy[{index}].symptoms: no {rule.kind} finding has the symptom {symptom!r}"
-        for index, rule in enumerate(rules)
-        for symptom in rule.symptoms or ()
-        if _plain(symptom) not in ("", *SYMPTOMS.get(rule.kind, ()))
-    ]
+def rule_name(rule: Rule, index: int) -> str:
+    """Of the operator's rule at this place."""
+    return rule.name or f"policy[{index}]"
 
 
 def _names(finding: pb.Finding | pb.Fault) -> set[str]:
@@ -91,7 +88,8 @@ def _names(finding: pb.Finding | pb.Fault) -> set[str]:
     return {name.lower() for name in (*names, f"{finding.device}.0" if finding.kind == "xid" else "") if name}
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
+    """Letter case, and spaces around a word, make no difference to a match."""
     return text.strip().lower()
 
 
@@ -100,27 +98,43 @@ def built_in_rules() -> tuple[Rule, ...]:
     return yamlfile.load(Path(__file__).with_name("policy.yaml"), tuple[Rule, ...])
 
 
+class NamedRule(NamedTuple):
+    name: str
+    origin: pb.RuleOrigin.ValueType
+    rule: Rule
+
+
 class Policy:
     """The operator's rules, NodeD's levels, then the built-in rules. The first match wins, and none is a notice."""
 
     def __init__(self, rules: Sequence[Rule] = (), levels: Mapping[str, Rule] | None = None) -> None:
         """`levels`, even if empty, take the place of the built-in rules for iBMC alarms."""
-        self._rules = [(f"policy[{index}]", rule) for index, rule in enumerate(rules)]
-        self._rules += (levels or {}).items()
-        built_in = [(rule.name, rule) for rule in built_in_rules()]
-        self._rules += [(name, rule) for name, rule in built_in if levels is None or rule.kind != "ibmc"]
+        self.rules = [
+            *(NamedRule(rule_name(rule, index), pb.RULE_ORIGIN_FILE, rule) for index, rule in enumerate(rules)),
+            *(NamedRule(name, pb.RULE_ORIGIN_NODED, rule) for name, rule in (levels or {}).items()),
+            *(
+                NamedRule(rule.name, pb.RULE_ORIGIN_BUILT_IN, rule)
+                for rule in built_in_rules()
+                if levels is None or rule.kind != "ibmc"
+            ),
+        ]
+        self._by_kind: dict[str, list[NamedRule]] = {}
+        for entry in self.rules:
+            self._by_kind.setdefault(entry.rule.kind, []).append(entry)
         self.label_names = {name for rule in rules if rule.nodes for name in rule.nodes.names}
 
     def judge(self, finding: pb.Finding | pb.Fault, labels: Mapping[str, str] = _NO_LABELS) -> pb.Fault:
         """The finding with its verdict on a node with these labels. Given a fault, judges it afresh."""
         fault = pb.Fault.FromString(finding.SerializeToString())  # Fault begins with Finding's fields
-        matching = [(name, rule) for name, rule in self._rules if rule.matches(finding, labels)]
-        fault.rule, fault.level, fault.remedy = "", pb.LEVEL_NOTICE, pb.REMEDY_NONE
+        matching = [entry for entry in self._by_kind.get(finding.kind, ()) if entry.rule.matches(finding, labels)]
+        fault.rule, fault.rule_origin, fault.calls_person = "", pb.RULE_ORIGIN_UNSPECIFIED, False
+        fault.level, fault.remedy = pb.LEVEL_NOTICE, pb.REMEDY_NONE
         if matching:
-            fault.rule, fault.level = matching[0][0], _LEVELS[matching[0][1].level]
+            fault.rule, fault.rule_origin, first = matching[0]
+            fault.level, fault.calls_person = LEVELS[first.level], first.call_person
         if fault.level > pb.LEVEL_NOTICE:
             # A rule that only changes the level must not strand the node by taking its remedy away.
-            fault.remedy = REMEDIES[next((rule.remedy for _, rule in matching if rule.remedy), "none")]
+            fault.remedy = REMEDIES[next((rule.remedy for *_, rule in matching if rule.remedy), "none")]
         else:
             fault.ClearField("kernel_lines")  # most nodes have notices, and a listing would be mostly these
         if fault.HasField("expire_time") and fault.ending in (pb.ENDING_EXPIRY, pb.ENDING_NEW_BOOT):
@@ -135,12 +149,17 @@ class Policy:
 
 
 def worst_first(faults: Iterable[pb.Fault]) -> list[pb.Fault]:
-    return sorted(faults, key=lambda fault: (-fault.level, fault.id))
+    return sorted(faults, key=lambda fault: (-fault.level, not fault.calls_person, fault.id))
 
 
 def serious(faults: Iterable[pb.Fault]) -> list[pb.Fault]:
     """Those above a notice."""
     return [fault for fault in faults if fault.level > pb.LEVEL_NOTICE]
+
+
+def calling(node: Node) -> list[pb.Fault]:
+    """The notices for which it needs a person now. Under maintenance there are none."""
+    return [fault for fault in node.faults if fault.calls_person] if ATTENTION_NOTICE in node.attention else []
 
 
 def waived(node: Node, fault: pb.Fault) -> bool:

@@ -5,8 +5,10 @@ Every scalar stays text until the struct's field says what it is.
 """
 
 import dataclasses
+import itertools
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import msgspec
 import yaml
@@ -19,10 +21,23 @@ from nodemend.values import Addresses, Value, suggest
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
 MAX_VALUES = 200_000  # aliases let a small file stand for a huge one
+MAX_MISTAKES = 10  # that one refusal lists
 
 
-def load(path: Path, shape: type[T]) -> T:
-    return convert(parse(path), shape, path)
+class Mistake(NamedTuple):
+    key: str  # such as `policy[0].codes[1]`
+    problem: str
+
+
+@runtime_checkable
+class Reviewed(Protocol):
+    """A file's struct that looks for mistakes once all of it has been read, so that they can be listed together."""
+
+    def mistakes(self) -> Iterable[Mistake]: ...
+
+
+def load(path: Path, shape: type[T], review: Callable[[T], Iterable[Mistake]] | None = None) -> T:
+    return convert(parse(path), shape, path, review)
 
 
 def read_bounded(path: Path) -> bytes:
@@ -52,10 +67,18 @@ def parse(path: Path, content: bytes | None = None) -> yaml.Node | None:
     return None if tree is None or _is_null(tree) else tree
 
 
-def convert(tree: yaml.Node | None, shape: type[T], path: Path) -> T:
+def convert(
+    tree: yaml.Node | None, shape: type[T], path: Path, review: Callable[[T], Iterable[Mistake]] | None = None
+) -> T:
+    """`review` takes the place of the struct's own `mistakes`."""
     if tree is None:
         return shape()
-    value: T = _Reader(path).read(tree, inspect.type_info(shape), "")
+    reader = _Reader(path)
+    value: T = reader.read(tree, inspect.type_info(shape), "")
+    mistakes = review(value) if review else value.mistakes() if isinstance(value, Reviewed) else ()
+    refusals = (reader.refuse(reader.nodes[key], key, problem) for key, problem in mistakes)
+    if listed := "\n".join(map(str, itertools.islice(refusals, MAX_MISTAKES))):
+        raise ConfigError(listed)
     return value
 
 
@@ -69,13 +92,15 @@ class _Reader:
 
     path: Path
     values: int = 0
+    nodes: dict[str, yaml.Node] = dataclasses.field(default_factory=dict)  # by key
 
     def refuse(self, node: yaml.Node, key: str, problem: str) -> ConfigError:
         where = f"{self.path}:{node.start_mark.line + 1}: {printable(key, 120)}" if key else self.path
-        return ConfigError(f"{where}: {printable(problem)}")
+        return ConfigError(f"{where}: {printable(problem, 1000)}")
 
     def read(self, node: yaml.Node, shape: inspect.Type, key: str) -> Any:
         self.values += 1
+        self.nodes[key] = node
         if self.values > MAX_VALUES:
             raise self.refuse(node, "", f"more than the limit of {MAX_VALUES} values")
         match shape:

@@ -10,6 +10,7 @@ tests:
       - {series: 'up{job="nodemend", instance="a"}', values: 1x1500}
       - {series: 'up{job="other", instance="c"}', values: 0x1500}
       - {series: 'nodemend_attention_nodes{reason="fault"}', values: 0x1500}
+      - {series: 'nodemend_attention_nodes{reason="notice"}', values: 0x1500}
       - {series: 'nodemend_attention_nodes{reason="silent"}', values: 0x1500}
       - {series: 'nodemend_attention_nodes{reason="check"}', values: 0x1500}
       - {series: 'nodemend_attention_nodes{reason="throttled"}', values: 0x1500}
@@ -46,6 +47,20 @@ tests:
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="NodemendFault"}', value: 1}
+
+  - name: attention for notice
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'nodemend_attention_nodes{reason="notice"}', values: 1x1500}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 14m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="NodemendNotice"}', value: 1}
 
   - name: attention for silent
     interval: 1m

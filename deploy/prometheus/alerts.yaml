@@ -11,6 +11,14 @@ groups:
           runbook: docs/guides/alerts.md#nodemendfault
           summary: "{{ $value }} node(s) have a fault that is not being repaired"
           action: Run `nodemend faults --attention`, then `nodemend explain NODE`.
+      - alert: NodemendNotice
+        expr: max(max_over_time(nodemend_attention_nodes{reason="notice"}[2m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          runbook: docs/guides/alerts.md#nodemendnotice
+          summary: "{{ $value }} node(s) still work, but have something that a person should mend"
+          action: Run `nodemend nodes --attention`, then `nodemend explain NODE`, which names the part.
       - alert: NodemendAgentSilent
         expr: max(max_over_time(nodemend_attention_nodes{reason="silent"}[2m])) > 0
         for: 15m

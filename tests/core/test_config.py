@@ -52,7 +52,7 @@ def test_the_default_intervals():
 
 
 def test_codes_stay_text(load):
-    [rule] = load("policy: [{kind: ibmc, codes: [01000017, 00000099, 1e3, 0x1F, no, '007'], level: notice}]").policy
+    [rule] = load("policy: [{kind: plugin, codes: [01000017, 00000099, 1e3, 0x1F, no, '007'], level: notice}]").policy
     assert rule.codes == ("01000017", "00000099", "1e3", "0x1F", "no", "007")
 
 
@@ -103,7 +103,7 @@ def test_labels_keep_their_letter_case(load):
         ("kubernetes: {condition_prefix: 'a b'}", "kubernetes: condition_prefix must"),
         ("checks: {disabled: [kernel_log]}", "checks.disabled[0]: 'kernel_log' is not known; did you mean kernel-log?"),
         ("policy: [{kind: xids, level: notice}]", "policy[0].kind: 'xids' is not known; did you mean xid?"),
-        ("policy: [{kind: xid, level: notice, codes: [144-150]}]", "policy[0]: '144-150' is not a code"),
+        ("policy: [{kind: xid, level: notice, codes: [144-150]}]", "'144-150' is not a code of xid"),
         ("policy: [{kind: xid}]", "policy[0].level: missing key"),
         ("policy: [{kind: xid, level: notice, remedy: restart}]", "policy[0]: a notice is only recorded"),
         ("policy: [{kind: xid, level: critical, codes: []}]", "policy[0]: codes is empty"),

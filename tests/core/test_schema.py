@@ -61,14 +61,14 @@ def validator(shape):
     return Draft202012Validator(schema_of(shape))
 
 
-def loaded(text, shape):
-    return yamlfile.convert(yamlfile.parse(Path("a.yaml"), text.encode()), shape, Path("a.yaml"))
+def loaded(text, shape, review=None):
+    return yamlfile.convert(yamlfile.parse(Path("a.yaml"), text.encode()), shape, Path("a.yaml"), review)
 
 
-def verdicts(text, shape=AggregatorConfig):
+def verdicts(text, shape=AggregatorConfig, review=None):
     """Whether the loader takes it, and whether the schema does."""
     try:
-        accepted = bool(loaded(text, shape))
+        accepted = bool(loaded(text, shape, review))
     except ConfigError:
         accepted = False
     return accepted, validator(shape).is_valid(yaml.safe_load(text))
@@ -108,7 +108,7 @@ def test_the_schema_is_one(shape):
 
 
 @pytest.mark.slow
-def test_an_agent_loads_neither_the_schema_nor_the_symptoms():
+def test_an_agent_loads_neither_the_schema_nor_the_vocabulary():
     code = (
         "import sys, nodemend_cli.main, nodemend_cli.commands.services, nodemend_agent.agent as a; a.Policy();"
         "print(*(name for name in sys.modules if name.startswith(('nodemend.schema', 'nodemend.vocabulary'))))"
@@ -121,7 +121,7 @@ GOOD = [
     "intervals:\npolicy:\nkubernetes:",
     "{Mode: ENFORCE, POLICY: [{Kind: Xid, LEVEL: Critical, Remedy: Hold}], Intervals: {Report: ' 2 S '}}",
     "policy: {kind: ibmc, codes: 01000017, level: notice}",
-    "policy: [{kind: ibmc, codes: [00000099, 1e3, 0x1F, no, 1.5], level: notice, remedy: none}]",
+    "policy: [{kind: plugin, codes: [00000099, 1e3, 0x1F, no, 1.5], level: notice, remedy: none}]",
     "policy: [{kind: xid, codes: [79, '48'], level: notice, nodes: 'pool in (a, b), !spot'}]",
     "{Slurm: {Dynamic_Nodes: 'TRUE', delete_after: 1h}, Machines: {Slurm: {}, other: {}}, kubernetes: }",
     "{slurm: {domains: {1: 'n[1-2, 7],m'}}, recovery: {nodes: 'n[1-2]', max_unavailable: 4, validate: site/Mine}}",
@@ -139,6 +139,7 @@ BAD = [
     "policy: [{kind: XID, level: notice, codes: [144-150]}]",
     "policy:\n- kind: xid\n  level: critical\n  codes:",
     "policy: [~]",
+    "policy: [{kind: xid, level: Degraded, call_person: true}]",
     "{Mode: Enforce, slurm: {}, kubernetes: {}}",
     "noded: {}",
     "machines: {slurm: {}}",
@@ -168,6 +169,7 @@ ONLY_THE_LOADER_SEES = [
     "slurm: {domains: {a: 'gpu[9-1]'}}",
     "machines: {ipmi: {addresses: {a: 'rmcp://x', b: 'rmcp://x'}}}",
     "slurm: {domains: {a: n1, b: n1}}",
+    "policy: [{kind: boot-disk, codes: [io-error], level: critical}]",
     "machines: {command: {stop: [a, '{name}'], start: [a]}}",
 ]
 
@@ -212,7 +214,7 @@ def test_both_give_each_key_the_same_verdict_on_all_sorts_of_values(shape):
     differences = []
     for key in all_keys(shape):
         texts = [json.dumps(document(key, value, shape)) for value in VALUES]
-        judged = {text: verdicts(text, shape) for text in texts}
+        judged = {text: verdicts(text, shape, lambda _: ()) for text in texts}  # the schema knows no kind's words
         assert (False, False) in judged.values(), key.path
         assert key.is_section or (True, True) in judged.values(), key.path
         differences += [text for text, (loader, schema) in judged.items() if loader != schema]
@@ -224,5 +226,6 @@ def test_both_give_each_key_the_same_verdict_on_all_sorts_of_values(shape):
 def test_each_default_that_is_shown_loads_as_the_default(shape):
     shown = [key for key in all_keys(shape) if key.default is not None and not key.path.startswith("machines.")]
     for key in shown:
-        left_out = document(key, None, shape) if "[]" not in key.path else {"site_checks": NEEDS["site_checks"]}
+        listed = key.path.partition("[]")[0]
+        left_out = {listed: NEEDS[listed]} if "[]" in key.path else document(key, None, shape)
         assert loaded(json.dumps(document(key, key.default, shape)), shape) == loaded(json.dumps(left_out), shape)

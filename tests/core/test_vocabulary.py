@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from nodemend.kinds import KINDS
+from nodemend.rule_mistakes import NAMED_SENSOR_TYPES, WITHOUT_DEVICE
 from nodemend.vocabulary import CODES, CODES_OF_SYMPTOM, OPEN_CODES, SYMPTOMS
 from nodemend_agent import checks
 from nodemend_agent.checks.bmc import meanings
@@ -89,6 +90,18 @@ def test_the_symptoms_of_certain_sensor_types_are_ipmis():
     for kind in ("sensor", "sel"):
         listed = {(code, s) for (each, s), codes in CODES_OF_SYMPTOM.items() if each == kind for code in codes}
         assert listed == {pair for pair in IPMI if (kind, pair[1]) in CODES_OF_SYMPTOM}
+
+
+def test_the_sensor_types_that_have_a_name_are_the_agents():
+    assert {f"type-{number:02x}": name for number, name in meanings.TYPES.items()} == NAMED_SENSOR_TYPES
+
+
+def test_no_kernel_rule_gives_a_device_to_a_kind_that_is_said_to_have_none():
+    fragments = yaml.safe_load((FOLDER / "kernel_log/rules.yaml").read_text())["fragments"]
+    naming = ["<device>", *(f"<{name}>" for name, pattern in fragments.items() if "<device>" in pattern)]
+    with_device = {rule["kind"] for rule in KERNEL if any(name in rule["pattern"] for name in naming)}
+    assert {"xid", "disk-io"} <= with_device
+    assert with_device & set(WITHOUT_DEVICE) == set()
 
 
 def test_the_symptoms_of_certain_xids_are_the_kernel_rules():

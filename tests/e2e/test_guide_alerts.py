@@ -62,6 +62,18 @@ def faults(night, site):
     night.paste()
     assert night.is_calm()
 
+    site.machines[FIRST].print("NVRM: Xid (PCI:0000:3b:00): 92, High single-bit ECC error rate")
+    night.alert("NodemendNotice", FIRST, pb.ATTENTION_NOTICE)
+    night.paste("xid 92 on 0000:3b:00 (needs a person)", "is healthy", "Needs you", "High single-bit", "your rule")
+    events = "/apis/events.k8s.io/v1/namespaces/default/events"
+    told = eventually(lambda: [e for e in site.cluster.call("GET", events)["items"] if "xid 92" in e["note"]])
+    assert [(event["type"], event["regarding"]["name"]) for event in told] == [("Warning", FIRST)]
+    assert not night.cordoned()
+    assert any('"warning"' in line.lower() and "needs a person" in line for line in site.leader.output.splitlines())
+    night.paste()
+    assert night.is_calm()
+    site.ask(lambda client: (client.clear(FIRST), client.release(FIRST)))
+
     site.machines[FOURTH].write("probe", "echo no licence; exit 3")
     site.ask(lambda client: client.run_checks(FOURTH))
     night.alert("NodemendCheckFailing", FOURTH, pb.ATTENTION_CHECK)

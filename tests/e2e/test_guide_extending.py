@@ -134,7 +134,8 @@ def test_the_built_in_check_works_in_a_copy_of_the_source(site, machine, tmp_pat
         return next((word(check, "state") for check in site.node().checks if check.name == "clock"), None)
 
     file = "sys/devices/system/clocksource/clocksource0/current_clocksource"
-    site.aggregator("{intervals: {report: 200ms, checks: {clock: 200ms}}, policy: [{kind: clock, level: degraded}]}")
+    rule = "{kind: clock, codes: [slow-source], level: degraded}"
+    site.aggregator(f"intervals: {{report: 200ms, checks: {{clock: 200ms}}}}\npolicy: [{rule}]")
     site.agent(machine)
     eventually(lambda: state() == "unsupported")
     machine.write(file, "hpet\n")

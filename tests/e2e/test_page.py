@@ -5,6 +5,7 @@ import json
 import re
 import signal
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
 from playwright.sync_api import expect
@@ -99,6 +100,23 @@ def test_a_fault_its_recovery_and_a_restart_of_the_aggregator(browser, repairs, 
         expect(status).to_contain_text("Not live", timeout=15_000)  # before any request gives up
         repairs.aggregator.send(signal.SIGCONT)
         expect(status).to_have_text("Live")
+
+
+def test_a_healthy_node_whose_notice_calls_a_person(browser, site, machine):
+    rule = {"name": "tell-me", "kind": "xid", "codes": [13], "level": "notice", "call_person": True}
+    site.aggregator(json.dumps({"http": (http := f"127.0.0.1:{free_port()}"), "policy": [rule]}))
+    machine.print(XID_13)
+    site.agent(machine)
+    with tab(browser, f"http://{http}/#node=n1") as page:
+        top, explained = page.locator("#attention"), page.locator("#explanation")
+        expect(top).to_contain_text(re.compile("1 node needs a person.*xid 13.*have it mended"))
+        expect(page.get_by_role("complementary")).to_contain_text("n1 is healthy")
+        expect(explained).to_contain_text(re.compile("by your rule `tell-me`.*Needs you.*Graphics Exception.*To do"))
+        with urlopen(f"http://{http}/metrics") as metrics:
+            assert b'nodemend_attention_nodes{reason="notice"} 1.0' in metrics.read()
+        assert "xid:13:" in site.run("faults", "--attention").stdout
+        site.run("maintain", "n1", "--for", "1d")
+        expect(top).to_have_text("Nothing needs a person")
 
 
 def test_an_empty_fleet_a_silent_node_and_one_that_has_left(browser, site, machine):

@@ -123,6 +123,21 @@ def test_sighup_judges_again_and_pushes_intervals_but_a_bad_file_changes_nothing
     eventually(lambda: list(site.faults().values()) == [2])
     assert site.node().health == cluster_pb2.HEALTH_UNHEALTHY
 
+    site.config.write_text(
+        "policy:\n- {kind: xid, codes: [13], level: notice}\n- {kind: mce, codes: [fatal], level: notice}"
+    )
+    aggregator.send(signal.SIGHUP)
+    eventually(lambda: "never match" in site.ask(Client.cluster).problems[0])
+    listed = site.run("policy", "policy[0]")
+    assert listed.stdout.splitlines()[1].split()[:4] == ["policy[0]", "your", "file", "critical"]
+    assert f"the earlier configuration stays: {site.config}:3: policy[1].codes[0]" in listed.stderr
+
+    site.config.write_text("policy: [{name: user-error, kind: xid, codes: [13], level: notice}]")
+    aggregator.send(signal.SIGHUP)
+    eventually(lambda: site.node().faults[0].rule == "user-error")
+    assert site.ask(Client.policy)[0].name == "user-error"
+    assert not site.ask(Client.cluster).problems
+
 
 def test_a_frozen_agent_is_silent_but_a_frozen_aggregator_blames_nobody(site, machine):
     aggregator, agent = site.aggregator(FAST), site.agent(machine)

@@ -50,6 +50,7 @@ class OnCall(Site):
             "mode": "enforce",
             "tls_dir": str(folder / "etc/tls"),
             "enrolment": {"ca_dir": str(folder / "etc/ca")},
+            "policy": [{"kind": "xid", "codes": [92], "level": "notice", "call_person": True}],
             "intervals": {"heartbeat": "1s", "report": "200ms"},
             "kubernetes": {"kubeconfig": str(self.cluster.admin)},
             "recovery": {"nodes": "runbook=recovered", "max_unavailable": 1, "repeat_offender": {"faults": 2}},

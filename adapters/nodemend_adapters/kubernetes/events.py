@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from nodemend.policy import offences, title
+from nodemend.policy import calling, offences, title
 from nodemend.text import word
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1 import recovery_pb2
@@ -28,6 +28,7 @@ def between(before: Node, after: Node) -> list[Event]:
     """Worst first. A name follows from what happened, so the API server refuses an Event that is sent twice."""
     earlier = {_episode(fault): fault for fault in before.faults}
     present = {_episode(fault): fault for fault in after.faults}
+    called, called_before = ({_episode(fault): fault for fault in calling(node)} for node in (after, before))
     events = [
         _event(
             after,
@@ -37,12 +38,23 @@ def between(before: Node, after: Node) -> list[Event]:
             conditions.describe(fault),
         )
         for key, fault in present.items()
-        if key not in earlier or earlier[key].level != fault.level
+        if key not in called and (key not in earlier or earlier[key].level != fault.level)
+    ]
+    events += [
+        _event(
+            after,
+            f"{key} calls a person",
+            True,
+            conditions.reason(fault),
+            f"{title(fault)} needs a person, and keeps no work off the node: {fault.message}",
+        )
+        for key, fault in called.items()
+        if key not in called_before
     ]
     events += [
         _event(after, f"{key} ended", False, "FaultEnded", f"{title(fault)} has ended")
         for key, fault in earlier.items()
-        if key not in present and fault.level > pb.LEVEL_NOTICE
+        if key not in present and (fault.level > pb.LEVEL_NOTICE or fault.calls_person)
     ]
     silent = after.agent_state == AGENT_STATE_SILENT
     if silent and before.agent_state != AGENT_STATE_SILENT:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from nodemend import explanation
-from nodemend.policy import serious, trouble_code
+from nodemend.policy import calling, serious, trouble_code
 from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend_aggregator.fleet import Fleet
@@ -40,7 +40,8 @@ class Row(msgspec.Struct, omit_defaults=True):
 
 
 def row(node: pb.Node, domain: str) -> Row:
-    troubles, starts = explanation.troubles(node), [fault.start_time.seconds for fault in serious(node.faults)]
+    troubles = explanation.troubles(node)
+    starts = [fault.start_time.seconds for fault in (*serious(node.faults), *calling(node))]
     if node.agent_state == pb.AGENT_STATE_SILENT:
         troubles.append("its agent is silent")
         starts.append(node.last_heard_time.seconds)
@@ -60,7 +61,7 @@ def row(node: pb.Node, domain: str) -> Row:
         kinds=sorted({fault.kind for fault in node.faults})[:FAULTS],
         codes=list(dict.fromkeys(printable(trouble_code(fault), 60) for fault in node.faults))[:FAULTS],
         doing=printable(node.plan.text, TEXT),
-        next=node.plan.next,
+        next=node.plan.next or (explanation.about_notices(node) if calling(node) else ""),
         since=min(filter(None, starts), default=0),
         held=node.HasField("hold"),
         maintained=node.HasField("maintenance_end_time"),
@@ -69,7 +70,7 @@ def row(node: pb.Node, domain: str) -> Row:
 
 
 def _cause(node: pb.Node) -> str:
-    codes = [printable(trouble_code(fault), 60) for fault in serious(node.faults)[:1]]
+    codes = [printable(trouble_code(fault), 60) for fault in [*serious(node.faults), *calling(node)][:1]]
     if node.HasField("hold"):
         return ", ".join([*codes, f"held: {printable(node.hold.reason, 100)}"])
     marks = [pb.Attention.Name(each).removeprefix("ATTENTION_").lower().replace("_", " ") for each in node.attention]

@@ -15,6 +15,7 @@ import msgspec
 from nodemend.adapters import Machines, Scheduler
 from nodemend.config import AggregatorConfig
 from nodemend.policy import serious
+from nodemend.text import printable
 from nodemend.v1.cluster_pb2 import Mandate, Node
 from nodemend.v1.recovery_pb2 import REASON_INTERNAL_ERROR, Episode, Order, Plan
 from nodemend.v1.trial_pb2 import PreviewConfigResponse
@@ -132,8 +133,7 @@ class Controller:
         nodes = {name: (record, fleet.presence[name]) for name, record in fleet.records.items() if self._plans(name)}
         both = self._settings.other(running), self._settings.other(config)
         answer = await preview.compare(nodes, self._observer, both, self.census.replacements, self.pause, self._clock())
-        if warning:
-            answer.warnings.append(warning)
+        answer.warnings.extend(filter(None, [warning, *map(printable, config.policy_warnings())]))
         if self._scheduler and self._scheduler.unreadable:
             answer.warnings.append(f"no plan can be made now: {self._scheduler.unreadable}")
         elif self.pause:

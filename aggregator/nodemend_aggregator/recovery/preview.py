@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from nodemend.adapters import Job
-from nodemend.policy import serious
+from nodemend.policy import calling, serious
 from nodemend.v1 import recovery_pb2
 from nodemend.v1 import trial_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
@@ -73,7 +73,7 @@ async def _outlooks(
         assert judged
         node, seen = views.view(judged, presence), observer.observe(record, presence, past=True)
         count.note(name, entry := census.entry(Case(node, seen, limits(node), now)))
-        untroubled = entry.quiet and entry.listed and not (serious(node.faults) or seen.episodes)
+        untroubled = entry.quiet and entry.listed and not (serious(node.faults) or calling(node) or seen.episodes)
         if not untroubled or node.plan.reason or node.recovery.phase:
             notable.append((node, seen))
         if index % SLICE == 0:
@@ -95,9 +95,10 @@ def _outlook(present: Node, decided: Case, action: Action | None) -> pb.Outlook:
     outlook = pb.Outlook(phase=phase, reason=plan.reason, repeat_offender=bool(decided.track.repeats))
     if decided.troubles:
         outlook.remedy = decided.remedy()[0]
-    for f in serious(decided.node.faults)[:MAX_FAULTS]:
+    for f in [*serious(decided.node.faults), *calling(present)][:MAX_FAULTS]:
         names = {"id": f.id, "kind": f.kind, "code": f.code, "symptom": f.symptom, "device": f.device}
-        outlook.faults.add(**names, level=f.level, remedy=f.remedy, rule=f.rule)
+        fault = outlook.faults.add(**names, level=f.level, remedy=f.remedy, calls_person=f.calls_person)
+        fault.rule, fault.rule_origin = f.rule, f.rule_origin
     outlook.action, outlook.text = action.name.lower() if action else "", _in_words(present, decided)
     return outlook
 
@@ -120,6 +121,6 @@ def _in_words(present: Node, decided: Case) -> str:
 
 
 def _gist(outlook: pb.Outlook) -> object:
-    """Without the wording, and the number of the rule."""
+    """Without the wording, and the name of the rule."""
     verdicts = {(fault.id, fault.level, fault.remedy) for fault in outlook.faults}
     return verdicts, outlook.phase, outlook.reason, outlook.action, outlook.remedy, outlook.repeat_offender

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from nodemend import limits
+from nodemend import limits, rule_mistakes
 from nodemend.config import AggregatorConfig
 from nodemend.errors import NodemendError
 from nodemend.export import Line, Record, Recorded
 from nodemend.hostlist import HostList
 from nodemend.kinds import KINDS
-from nodemend.policy import Rule
+from nodemend.policy import Rule, rule_name
 from nodemend.text import printable
 from nodemend.v1 import trial_pb2 as pb
 from nodemend.v1.fault_pb2 import LEVEL_NOTICE, Finding
@@ -154,6 +154,13 @@ def _warnings(record: Record, config: AggregatorConfig, *, guessed: bool) -> Ite
         yield "the fleet is taken to be only the nodes in the record, which makes the budget too small; give --nodes"
     if kinds:
         yield printable(f"no rule can match these kinds, so their faults are notices: {', '.join(sorted(kinds))}")
+    for index, rule in enumerate(config.policy):
+        # Such a rule has been accepted only because the record has words of its own.
+        if (mistake := next(rule_mistakes.of_rule(rule), None)) and not any(
+            rule.matches(finding(0, line), line.labels) for line, *_ in record.faults if line.kind == rule.kind
+        ):
+            yield printable(f"the rule {rule_name(rule, index)} matches nothing in the record, and {mistake.problem}")
+    yield from map(printable, config.policy_warnings())
     if record.unknown_keys:
         yield printable(f"these keys are ignored: {', '.join(sorted(record.unknown_keys))}")
     if config.recovery.nodes and config.scheduler != "slurm":

@@ -7,11 +7,10 @@ import click
 from nodemend import yamlfile
 from nodemend.config import AgentConfig, AggregatorConfig, noded_levels_of
 from nodemend.errors import ConfigError
-from nodemend.policy import Policy, doubts
-from nodemend.text import printable
+from nodemend.policy import Policy
 from nodemend_cli import options
 from nodemend_cli.help import examples
-from nodemend_cli.output import emit
+from nodemend_cli.output import emit, warn
 
 PREVIEW_SECONDS = 120.0
 
@@ -79,10 +78,10 @@ def _check_aggregators(file: Path, content: bytes, *, previewed: bool) -> None:
     configured_publishers(settings)
     configured_machines(settings)
     noded_levels_of(settings)
-    left_to_the_aggregator = doubts(settings.policy) if previewed else []
+    left_to_the_aggregator = settings.policy_warnings() if previewed else []
     for warning in settings.warnings():
         if warning not in left_to_the_aggregator:
-            click.echo(f"warning: {warning}", err=True)
+            warn(warning)
 
 
 def _preview(file: Path, content: bytes, address: str, output: str) -> None:
@@ -91,7 +90,7 @@ def _preview(file: Path, content: bytes, address: str, output: str) -> None:
     with orders.client(address, PREVIEW_SECONDS) as client:
         preview = client.preview(content)
     for warning in preview.warnings:
-        click.echo(f"warning: {printable(warning)}", err=True)
+        warn(warning)
     if output == "table":
         tables.show_apart([f"{file}: ok", *trials.of_preview(preview)])
     else:

@@ -103,7 +103,7 @@ def faults(timestamps: bool, address: str, output: str, **filters: Any) -> None:
         if not found:
             filters["selection"].warn_if_none(client)
     listed = [fault for node in found for fault in node.faults if not where.kinds or fault.kind in where.kinds]
-    listed.sort(key=lambda fault: -fault.level)
+    listed.sort(key=lambda fault: (-fault.level, not fault.calls_person))
     if output == "table":
         names = {node.name: tables.name(node) for node in found}
         tables.show(tables.faults(listed, names, timestamps) if listed else "No faults.")

@@ -41,14 +41,16 @@ def replay(file: str, config_files: list[Path], nodes: int | None, svg: Path | N
         raise click.BadParameter("give one, or two to compare", param_hint="--config")
     if svg and svg.exists() and any(given.exists() and svg.samefile(given) for given in (Path(file), *config_files)):
         raise click.BadParameter(f"{svg} is an input, and would be overwritten", param_hint="--svg")
-    configs = [(str(path), yamlfile.load(path, AggregatorConfig)) for path in config_files] or [
-        ("", AggregatorConfig())
-    ]
     try:
         with click.open_file(file, "rb") as lines:
             record = export.read(lines, file)
     except OSError as error:
         raise NodemendError(f"cannot read {file}: {error.strerror}") from None
+    recorded = [fault.line for fault in record.faults]
+    configs = [
+        (str(path), yamlfile.load(path, AggregatorConfig, lambda config: config.mistakes(recorded)))
+        for path in config_files
+    ] or [("", AggregatorConfig())]
 
     from nodemend_aggregator.replay import run
     from nodemend_cli import charts, tables, trials

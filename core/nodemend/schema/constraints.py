@@ -1,7 +1,7 @@
 """What each section's `__post_init__` refuses, as far as JSON Schema can say it. A test holds the two together."""
 
 from nodemend import config, limits, recovery_config
-from nodemend.policy import Rule
+from nodemend.policy import NAME_PATTERN, Rule
 from nodemend.schema.forms import Schema, any_case, matching
 from nodemend.schema.keys import Section
 
@@ -10,6 +10,7 @@ _PRESENT: Schema = {"not": {"type": "null"}}
 _CONDITION: Schema = {"type": ["string", "boolean", "null"], "pattern": f"^(?:{limits.CONDITION_NAME.pattern})?$"}
 _SLURM_WORD: Schema = {"pattern": r"^[\w.:,/+-]{0,253}$"}
 _SHELL_LINE: Schema = {"type": "string", "pattern": r"\S +\S"}
+_TRUE: Schema = {"anyOf": [{"enum": [True, 1, "1"]}, matching(any_case("true"))]}
 _DIGITS = matching("[0-9]+", "integer") | {"minimum": 0}
 
 
@@ -47,6 +48,7 @@ ON_KEYS: dict[tuple[Section, str], Schema] = {
     (Rule, "codes"): {"minItems": 1},
     (Rule, "symptoms"): {"minItems": 1},
     (Rule, "devices"): {"minItems": 1},
+    (Rule, "name"): {"pattern": f"^{NAME_PATTERN}$", "minimum": 0},
     (config.History, "max_faults"): {"minimum": 1, "maximum": 10**9},
     (config.Kubernetes, "condition_prefix"): _CONDITION,
     (config.SiteCheck, "name"): {"pattern": r"^[A-Za-z0-9][\w.-]{0,62}$", "minimum": 0},
@@ -87,6 +89,7 @@ ON_SECTIONS: dict[Section, list[Schema]] = {
             has("level", _word("notice")),
             has("remedy", _word("restart", "replace", "hold")),
         ),
+        _never("call_person is for a notice.", has("level", _word("degraded", "critical")), has("call_person", _TRUE)),
         _never(
             "List each Xid's number, with commas between them.",
             has("kind", _word("xid", "sxid")),
@@ -117,7 +120,7 @@ ON_SECTIONS: dict[Section, list[Schema]] = {
         _never(
             "delete_after needs dynamic_nodes: true.",
             has("delete_after"),
-            _none(has("dynamic_nodes", {"anyOf": [{"enum": [True, 1, "1"]}, _word("true")]})),
+            _none(has("dynamic_nodes", _TRUE)),
         )
     ],
 }

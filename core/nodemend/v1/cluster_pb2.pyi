@@ -111,6 +111,8 @@ class _AttentionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Attention.V
     """Two live machines claim its name."""
     ATTENTION_REPEAT_OFFENDER: _Attention.ValueType  # 9
     """It keeps failing."""
+    ATTENTION_NOTICE: _Attention.ValueType  # 10
+    """It has a notice that calls a person, such as a failed power supply of a pair. The notice keeps no work off."""
 
 class Attention(_Attention, metaclass=_AttentionEnumTypeWrapper):
     """Why a person should look at a node."""
@@ -135,6 +137,8 @@ ATTENTION_CONTESTED: Attention.ValueType  # 8
 """Two live machines claim its name."""
 ATTENTION_REPEAT_OFFENDER: Attention.ValueType  # 9
 """It keeps failing."""
+ATTENTION_NOTICE: Attention.ValueType  # 10
+"""It has a notice that calls a person, such as a failed power supply of a pair. The notice keeps no work off."""
 Global___Attention: _TypeAlias = Attention  # noqa: Y015
 
 class _Mandate:

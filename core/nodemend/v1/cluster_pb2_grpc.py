@@ -5,6 +5,7 @@ import warnings
 
 from nodemend.v1 import access_pb2 as nodemend_dot_v1_dot_access__pb2
 from nodemend.v1 import cluster_pb2 as nodemend_dot_v1_dot_cluster__pb2
+from nodemend.v1 import policy_pb2 as nodemend_dot_v1_dot_policy__pb2
 from nodemend.v1 import slurm_pb2 as nodemend_dot_v1_dot_slurm__pb2
 from nodemend.v1 import trial_pb2 as nodemend_dot_v1_dot_trial__pb2
 
@@ -81,6 +82,11 @@ class ClusterServiceStub:
                 '/nodemend.v1.ClusterService/ListOrders',
                 request_serializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersRequest.SerializeToString,
                 response_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersResponse.FromString,
+                _registered_method=True)
+        self.GetPolicy = channel.unary_unary(
+                '/nodemend.v1.ClusterService/GetPolicy',
+                request_serializer=nodemend_dot_v1_dot_policy__pb2.GetPolicyRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_policy__pb2.GetPolicyResponse.FromString,
                 _registered_method=True)
         self.PreviewConfig = channel.unary_unary(
                 '/nodemend.v1.ClusterService/PreviewConfig',
@@ -228,6 +234,13 @@ class ClusterServiceServicer:
 
     def ListOrders(self, request, context):
         """What operators have ordered, oldest first, a page at a time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPolicy(self, request, context):
+        """The rules in force, in the order in which they are tried.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -397,6 +410,11 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     servicer.ListOrders,
                     request_deserializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersRequest.FromString,
                     response_serializer=nodemend_dot_v1_dot_cluster__pb2.ListOrdersResponse.SerializeToString,
+            ),
+            'GetPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPolicy,
+                    request_deserializer=nodemend_dot_v1_dot_policy__pb2.GetPolicyRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_policy__pb2.GetPolicyResponse.SerializeToString,
             ),
             'PreviewConfig': grpc.unary_unary_rpc_method_handler(
                     servicer.PreviewConfig,
@@ -705,6 +723,33 @@ class ClusterService:
             '/nodemend.v1.ClusterService/ListOrders',
             nodemend_dot_v1_dot_cluster__pb2.ListOrdersRequest.SerializeToString,
             nodemend_dot_v1_dot_cluster__pb2.ListOrdersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/GetPolicy',
+            nodemend_dot_v1_dot_policy__pb2.GetPolicyRequest.SerializeToString,
+            nodemend_dot_v1_dot_policy__pb2.GetPolicyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from nodemend.v1 import access_pb2 as _access_pb2
 from nodemend.v1 import cluster_pb2 as _cluster_pb2
+from nodemend.v1 import policy_pb2 as _policy_pb2
 from nodemend.v1 import slurm_pb2 as _slurm_pb2
 from nodemend.v1 import trial_pb2 as _trial_pb2
 import abc as _abc_1
@@ -57,6 +58,8 @@ class ClusterServiceStub:
     """Past and present recoveries in the order in which they began, a page at a time."""
     ListOrders: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ListOrdersRequest, _cluster_pb2.ListOrdersResponse]
     """What operators have ordered, oldest first, a page at a time."""
+    GetPolicy: _grpc.UnaryUnaryMultiCallable[_policy_pb2.GetPolicyRequest, _policy_pb2.GetPolicyResponse]
+    """The rules in force, in the order in which they are tried."""
     PreviewConfig: _grpc.UnaryUnaryMultiCallable[_trial_pb2.PreviewConfigRequest, _trial_pb2.PreviewConfigResponse]
     """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
     one that a reload would refuse.
@@ -124,6 +127,8 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     """Past and present recoveries in the order in which they began, a page at a time."""
     ListOrders: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ListOrdersRequest, _cluster_pb2.ListOrdersResponse]  # type: ignore[assignment]
     """What operators have ordered, oldest first, a page at a time."""
+    GetPolicy: _aio.UnaryUnaryMultiCallable[_policy_pb2.GetPolicyRequest, _policy_pb2.GetPolicyResponse]  # type: ignore[assignment]
+    """The rules in force, in the order in which they are tried."""
     PreviewConfig: _aio.UnaryUnaryMultiCallable[_trial_pb2.PreviewConfigRequest, _trial_pb2.PreviewConfigResponse]  # type: ignore[assignment]
     """Says which nodes a configuration would change if it were loaded now, and changes nothing. INVALID_ARGUMENT for
     one that a reload would refuse.
@@ -236,6 +241,14 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_cluster_pb2.ListOrdersResponse, _abc.Awaitable[_cluster_pb2.ListOrdersResponse]]:
         """What operators have ordered, oldest first, a page at a time."""
+
+    @_abc_1.abstractmethod
+    def GetPolicy(
+        self,
+        request: _policy_pb2.GetPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_policy_pb2.GetPolicyResponse, _abc.Awaitable[_policy_pb2.GetPolicyResponse]]:
+        """The rules in force, in the order in which they are tried."""
 
     @_abc_1.abstractmethod
     def PreviewConfig(

@@ -113,6 +113,34 @@ ENDING_OPERATOR: Ending.ValueType  # 4
 """Only an operator, or another machine taking the node's name."""
 Global___Ending: _TypeAlias = Ending  # noqa: Y015
 
+class _RuleOrigin:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RuleOriginEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RuleOrigin.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RULE_ORIGIN_UNSPECIFIED: _RuleOrigin.ValueType  # 0
+    """There is no rule, or its origin was not recorded."""
+    RULE_ORIGIN_FILE: _RuleOrigin.ValueType  # 1
+    """The operator wrote it, under `policy` in the configuration file."""
+    RULE_ORIGIN_NODED: _RuleOrigin.ValueType  # 2
+    """It is one of NodeD's lists of iBMC codes, from its ConfigMap or its file."""
+    RULE_ORIGIN_BUILT_IN: _RuleOrigin.ValueType  # 3
+    """It comes with nodemend."""
+
+class RuleOrigin(_RuleOrigin, metaclass=_RuleOriginEnumTypeWrapper):
+    """Where a rule of the policy comes from. They are tried in this order."""
+
+RULE_ORIGIN_UNSPECIFIED: RuleOrigin.ValueType  # 0
+"""There is no rule, or its origin was not recorded."""
+RULE_ORIGIN_FILE: RuleOrigin.ValueType  # 1
+"""The operator wrote it, under `policy` in the configuration file."""
+RULE_ORIGIN_NODED: RuleOrigin.ValueType  # 2
+"""It is one of NodeD's lists of iBMC codes, from its ConfigMap or its file."""
+RULE_ORIGIN_BUILT_IN: RuleOrigin.ValueType  # 3
+"""It comes with nodemend."""
+Global___RuleOrigin: _TypeAlias = RuleOrigin  # noqa: Y015
+
 class _EndReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -374,6 +402,7 @@ class Fault(_message.Message):
     UNDER_MAINTENANCE_FIELD_NUMBER: _builtins.int
     CALLS_PERSON_FIELD_NUMBER: _builtins.int
     BOOT_FIELD_NUMBER: _builtins.int
+    RULE_ORIGIN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Names the fault on its node."""
     check: _builtins.str
@@ -410,6 +439,8 @@ class Fault(_message.Message):
     """It is a notice, so the node stays in service, but the policy asks a person to look at it."""
     boot: _builtins.int
     """For a saved log of several boots, the boot of that node in which it occurred, counted from 1. Otherwise 0."""
+    rule_origin: Global___RuleOrigin.ValueType
+    """Where `rule` comes from."""
     @_builtins.property
     def first_seen(self) -> _timestamp_pb2.Timestamp:
         """When it was first seen, by the node's clock. Not set for a saved log."""
@@ -470,10 +501,11 @@ class Fault(_message.Message):
         under_maintenance: _builtins.bool = ...,
         calls_person: _builtins.bool = ...,
         boot: _builtins.int = ...,
+        rule_origin: Global___RuleOrigin.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["details", b"details", "end_time", b"end_time", "expire_time", b"expire_time", "first_seen", b"first_seen", "last_seen", b"last_seen", "machine", b"machine", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot", b"boot", "calls_person", b"calls_person", "check", b"check", "code", b"code", "count", b"count", "details", b"details", "device", b"device", "end_reason", b"end_reason", "end_time", b"end_time", "ending", b"ending", "expire_time", b"expire_time", "first_seen", b"first_seen", "id", b"id", "kernel_lines", b"kernel_lines", "kind", b"kind", "last_seen", b"last_seen", "level", b"level", "machine", b"machine", "message", b"message", "node", b"node", "remedy", b"remedy", "rule", b"rule", "start_time", b"start_time", "symptom", b"symptom", "under_maintenance", b"under_maintenance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot", b"boot", "calls_person", b"calls_person", "check", b"check", "code", b"code", "count", b"count", "details", b"details", "device", b"device", "end_reason", b"end_reason", "end_time", b"end_time", "ending", b"ending", "expire_time", b"expire_time", "first_seen", b"first_seen", "id", b"id", "kernel_lines", b"kernel_lines", "kind", b"kind", "last_seen", b"last_seen", "level", b"level", "machine", b"machine", "message", b"message", "node", b"node", "remedy", b"remedy", "rule", b"rule", "rule_origin", b"rule_origin", "start_time", b"start_time", "symptom", b"symptom", "under_maintenance", b"under_maintenance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -488,7 +488,7 @@ class Outlook(_message.Message):
     """The call that would be made next, such as "stop". Empty for none."""
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[_fault_pb2.Fault]:
-        """The first 16 of its faults above a notice, with only what names them and the verdict."""
+        """The first 16 of its faults that are above a notice or call a person, with only what names them and the verdict."""
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ import { Answer, STALE_MS } from "./feed.js";
 import { link } from "./place.js";
 import { advice, health, number, since } from "./words.js";
 
-const ADVISING = ["Next", "Also", "Repeats"];
+const ADVISING = ["Next", "To do", "Also", "Repeats"];
 const ENDINGS = {
   "next-pass": "when its check passes",
   "new-boot": "with the next boot",
