@@ -2,12 +2,17 @@
 
 import os
 import re
-import time
 from pathlib import Path
 from typing import NamedTuple
 
-from nodemend_agent import sysfs
 from nodemend_agent.checks.base import CannotRun
+
+# After the kubelet's own places come those where Portworx, Docker's plugins and REX-Ray stage a volume, and
+# those of a container's own root.
+_FOR_PODS = re.compile(
+    r"/pods/[^/]+/volume|/plugins/kubernetes\.io/|/(?:kubelet|docker)/plugins/"
+    r"|^/var/lib/(?:osd/mounts|rexray/volumes)/|^/run/containerd/|/docker/devicemapper/mnt/"
+)
 
 
 class Mount(NamedTuple):
@@ -36,24 +41,5 @@ def read(host_root: Path) -> list[Mount]:
 
 
 def belongs_to_pod(mount: Mount) -> bool:
-    return bool(re.search(r"/pods/[^/]+/volume|/plugins/kubernetes\.io/", mount.point))
-
-
-class PodVolumes:
-    """The block devices, by kernel name, that are mounted for pods and for nothing else."""
-
-    def __init__(self, host_root: Path) -> None:
-        self._host_root = host_root
-        self._mounts: list[Mount] = []
-        self._fresh_until = 0.0
-
-    def __contains__(self, name: str) -> bool:
-        # A volume that was detached by force is gone from sysfs, but still mounted.
-        device = sysfs.text(self._host_root / "sys/class/block" / name / "dev")
-        try:
-            if time.monotonic() >= self._fresh_until:  # a node has thousands of mounts, and lines come in storms
-                self._mounts, self._fresh_until = read(self._host_root), time.monotonic() + 1
-        except (OSError, CannotRun):
-            return False
-        places = [mount for mount in self._mounts if mount.device == device or mount.source == f"/dev/{name}"]
-        return bool(places) and all(map(belongs_to_pod, places))
+    """Whether a kubelet or a storage driver mounted it there, wherever the kubelet has its folder."""
+    return bool(_FOR_PODS.search(mount.point))

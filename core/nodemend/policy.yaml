@@ -54,6 +54,9 @@
 # The file system is the node's own, but nothing says whether its jobs need it, so a person decides.
 - {name: fs-readonly, kind: fs-readonly, symptoms: [remounted], level: degraded, remedy: hold}
 - {name: fs-shutdown, kind: fs-error, symptoms: [shutdown], level: degraded, remedy: hold}
+# The agent cannot read the host's mounts, so only a person can tell whose it is.
+- {name: fs-readonly-owner-unknown, kind: fs-readonly, symptoms: [owner-unknown], level: notice, call_person: true}
+- {name: fs-shutdown-owner-unknown, kind: fs-error, symptoms: [owner-unknown], level: notice, call_person: true}
 
 - {name: boot-disk-dead, kind: boot-disk, codes: [io-errors], level: critical, remedy: replace}
 - {name: boot-disk-given-up, kind: boot-disk, codes: [read-only, shut-down], level: critical, remedy: restart}

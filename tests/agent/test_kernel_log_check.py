@@ -181,17 +181,6 @@ async def test_a_machine_without_the_device_has_no_source(start):
         await start(path=None).run()
 
 
-@pytest.mark.parametrize(("also_at", "symptom"), [(None, "pod-volume"), ("/scratch", "remounted")])
-@pytest.mark.parametrize("detached", [False, True])
-async def test_a_pods_own_volume_is_not_the_nodes_fault(start, machine, also_at, symptom, detached):
-    points = ["/var/lib/kubelet/pods/1f/volumes/kubernetes.io~csi/pv/mount", also_at]
-    machine.write("proc/1/mountinfo", "".join(f"9 1 8:48 / {p} rw shared:1 - ext4 /dev/sdd rw\n" for p in points if p))
-    if not detached:
-        machine.write("sys/class/block/sdd/dev", "8:48\n")
-    machine.print("EXT4-fs (sdd): Remounting filesystem read-only")
-    assert [finding.symptom for finding in (await start().run()).findings] == [symptom]
-
-
 @pytest.mark.parametrize("lost", [0, 7])
 async def test_passing_over_ordinary_records_changes_nothing(start, device, lost):
     """A listener makes the check look at every line."""

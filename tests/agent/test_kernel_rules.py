@@ -15,6 +15,7 @@ from nodemend_agent.checks.kernel_log.scan import scan
 from tests.support.builders import XID_79
 
 GPU = "NVRM: Xid (PCI:0001:b3:00): "
+CHANGE = GPU + "154, GPU recovery action changed from 0x0 (None) to "
 SWITCH = "nvidia-nvswitch5: SXid (PCI:0000:d9:00.0): "
 MLX = "mlx5_core 0000:1a:00.1: "
 BANK = "mce: [Hardware Error]: CPU 17: Machine Check: 0 Bank 13: "
@@ -66,6 +67,38 @@ def verdicts(*lines):
         (GPU + "149, NETIR_LINK_EVT Fatal XC0 i0 Link 07 (0x006001c6 0x00000000)", "degraded xid:149:fatal:0001:b3:00"),
         ("NVRM: GPU 0001:b3:00.0: GPU has fallen off the bus.", "degraded gpu-off-bus:0001:b3:00.0"),
         ("NVRM: GPU 0001:b3:00.0: RmInitAdapter failed! (0x62:0x40:2015)", "notice gpu-init:0001:b3:00.0"),
+        (GPU + "54, Auxiliary power is not connected to the GPU board", "degraded xid:54:0001:b3:00"),
+        (CHANGE + "0x6 (Bus Reset Required)", "degraded xid:154:0001:b3:00"),
+        (CHANGE + "0x7 (System Reboot Required)", "degraded xid:154:0001:b3:00"),
+        (CHANGE + "0x50 (Something New)", "degraded xid:154:0001:b3:00"),
+        (
+            "NVRM: GPU3 nvCheckOkFailedNoLog: Check failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)",
+            "degraded gpu-driver:reset-required",
+        ),
+        (
+            "NVRM: nvAssertOkFailedNoLog: Assertion failed: GPU lost from the bus [NV_ERR_GPU_IS_LOST] (0x0000000F)",
+            "degraded gpu-off-bus",
+        ),
+        ("NVRM: uvm encountered global fatal error 0x48, requiring os reboot", "degraded gpu-driver:uvm-fatal"),
+        (
+            "nvidia-uvm: uvm_global.c:455 uvm_global_set_fatal_error_impl[pid:8] Encountered a global fatal error: x",
+            "degraded gpu-driver:uvm-fatal",
+        ),
+        ("NVRM: RmInitAdapter: Cannot initialize GSP firmware RM", "degraded gpu-init:firmware"),
+        ("NVRM: GPU2 _kgspBootGspRm: unexpected WPR2 already up, cannot proceed", "degraded gpu-init:firmware"),
+        (
+            "NVRM: GPU1 knvlinkDiscoverPostRxDetLinks_GB100: Getting peer1's postRxDetLinkMask failed!",
+            "degraded gpu-driver:nvlink-discovery",
+        ),
+        (
+            "NVRM: knvlinkUpdatePostRxDetectLinkMask_IMPL: Failed to update Rx Detect Link mask!",
+            "degraded gpu-driver:nvlink-discovery",
+        ),
+        ("XFS (rbd3): Log I/O Error Detected. Shutting down filesystem", "notice fs-error:pod-volume:rbd3"),
+        (
+            "XFS (sdb): Corruption of in-memory data (0x8) detected at f+0x1/0x2 (a.c:1).  Shutting down filesystem.",
+            "degraded fs-error:shutdown:sdb",
+        ),
         (SWITCH + "24007, Fatal, Link 2 sourcetrack timeout error", "degraded sxid:24007:fatal:0000:d9:00.0"),
         (SWITCH + "20001, Non-fatal, Link 9 TX Replay Error", "notice sxid:20001:nonfatal:0000:d9:00.0"),
         (SWITCH + "10006, NVSWITCH Temperature 115C | thermal shutdown", "degraded sxid:10006:0000:d9:00.0"),
@@ -131,6 +164,8 @@ def test_a_line_gets_its_verdict(line, verdict):
         SWITCH + "24007, Data {0x00000001, 0x00000002}",
         "NVRM: The NVIDIA GPU 0000:aa:00.0 (PCI ID: 10de:1db1) installed in this system is not supported",
         "NVRM: fallen off the bus and is not responding to commands.",
+        "NVRM: nvAssertFailedNoLog: Assertion failed: (status == NV_OK) || (status == NV_ERR_RESET_REQUIRED) @ a.c:1",
+        "NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051) returned from f",
         "EXT4-fs (loop7): Remounting filesystem read-only",
         "XFS (loop2): Log I/O Error Detected.  Shutting down filesystem",
         "EXT4-fs (sda2): mounted filesystem with ordered data mode. Opts: errors=remount-ro",
@@ -205,6 +240,10 @@ def test_the_driver_can_take_back_its_recovery_action():
     assert verdicts(change.format(0, 1), change.format(1, 0)) == ["notice xid:154:0001:b3:00"]
     assert verdicts(change.format(0, 2), change.format(2, 5))[0] == "degraded xid:154:0001:b3:00"
     assert verdicts(change.format(1, 0), change.format(0, 4)) == ["degraded xid:154:0001:b3:00"]
+
+
+def test_a_recovery_action_that_we_do_not_know_is_left_to_a_person():
+    assert [word(faults(CHANGE + action)[0], "remedy") for action in ("0x6 (x)", "0x8 (x)")] == ["restart", "hold"]
 
 
 def test_a_corrected_error_does_not_hide_an_uncorrected_one():

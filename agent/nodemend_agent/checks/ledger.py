@@ -27,6 +27,10 @@ class Sighting(NamedTuple):
     process: str = ""
     instance: str = ""
     details: pb.Details | None = None
+    id: str = ""  # of the finding that it continues under another symptom, if it does
+
+    def finding_id(self) -> str:
+        return self.id or finding_id(self.kind, self.code, "" if self.state else self.symptom, self.device)
 
 
 @dataclasses.dataclass(slots=True)
@@ -69,7 +73,7 @@ class Ledger:
     def add(self, sighting: Sighting, now: int, count: int = 1) -> str | None:
         """Gives the finding's id, unless this is a repeat."""
         self._findings = None
-        key = finding_id(sighting.kind, sighting.code, "" if sighting.state else sighting.symptom, sighting.device)
+        key = sighting.finding_id()
         entry = self._entries.get(key)
         if entry and entry.first.symptom == sighting.symptom and not _expired(entry, now):
             entry.count += count
@@ -79,6 +83,11 @@ class Ledger:
         if sighting.kind != "data-loss" and len(self._entries) > self._capacity:
             self._make_room(now)
         return key
+
+    def symptom_of(self, key: str) -> str | None:
+        """None when there is no such finding."""
+        entry = self._entries.get(key)
+        return entry.first.symptom if entry else None
 
     def expire(self, now: int) -> None:
         for key in [key for key, entry in self._entries.items() if _expired(entry, now)]:

@@ -1,6 +1,7 @@
 """Follows the kernel's log, and remembers where it is."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,23 +10,27 @@ import msgspec
 
 from nodemend.policy import Policy
 from nodemend.v1.fault_pb2 import Finding
-from nodemend_agent import boot, mounts
+from nodemend_agent import boot
 from nodemend_agent.checks.base import CannotRun, NoSource, Result
 from nodemend_agent.checks.kernel_log import lines
+from nodemend_agent.checks.kernel_log.boot_log import BootLog
 from nodemend_agent.checks.kernel_log.excerpts import AROUND, Excerpts
-from nodemend_agent.checks.kernel_log.rules import Matcher
+from nodemend_agent.checks.kernel_log.file_systems import MountTable
+from nodemend_agent.checks.kernel_log.recoveries import RecoveryState
 from nodemend_agent.checks.ledger import Recording, Sighting
 from nodemend_agent.logfile import LogFile
 
 SLICE_SECONDS = 0.05  # a storm that never ends still gives results this often
 REOPEN_SECONDS = 1.0
 QUIET_SECONDS = 1.0  # how long a single run waits for the writer of a FIFO
+_BANNER = re.compile(r"Linux version \d+\.\d")  # more than a process's name can hold
 
 
 class _Cursor(msgspec.Struct):
     sequence: int | None = None
     offset: int = 0
     checksum: int = 0
+    recoveries: RecoveryState = msgspec.field(default_factory=RecoveryState)
 
 
 class KernelLog(Recording):
@@ -39,7 +44,6 @@ class KernelLog(Recording):
         self._path = path or host_root / "dev/kmsg"
         self._chosen = path is not None
         self._follow = follow
-        self._matcher = Matcher()
         self._excerpts = Excerpts(policy, 2 * self.capacity)
         self._splitter = lines.Splitter()
         self._log: LogFile | None = None
@@ -47,7 +51,8 @@ class KernelLog(Recording):
         self._replaying = False  # records up to the cursor's are counted already
         self._caught_up = False
         self._rebooted = False
-        self._pod_volumes = mounts.PodVolumes(host_root)
+        self._mounts = MountTable(host_root)
+        self._boot = self._boot_log()
         self._uptime: float | None = None
         self.readable: bool | None = None  # until the first run
         # Other checks listen here, since a FIFO has only one reader. A line comes with its age in seconds.
@@ -61,19 +66,29 @@ class KernelLog(Recording):
         super().restore(saved, same_boot=same_boot)
         if not same_boot:
             # The kernel counts from 0 again. A file keeps its offset, because its old lines belong to the old boot.
-            self._cursor.sequence = None
+            self._cursor.sequence, self._cursor.recoveries = None, RecoveryState()
+        self._boot = self._boot_log()
         return self._result()
 
+    def clear(self, finding: Finding) -> None:
+        super().clear(finding)
+        if self.ledger.symptom_of(finding.id) is None:
+            self._boot.recoveries.forget(finding.id)
+
     async def run(self) -> Result:
+        self._mounts.refresh()
         try:
-            await self._read(self._log or self._open())
+            log = self._log or self._open()
+            await self._read(log)
         except OSError as error:
             self.close()
             self.readable = False
             hint = "; it needs root or CAP_SYSLOG" if isinstance(error, PermissionError) and not self._chosen else ""
             absent = isinstance(error, FileNotFoundError) and not self._chosen
             raise (NoSource if absent else CannotRun)(f"cannot read {self._path}: {error.strerror}{hint}") from None
-        return self._result()
+        if not (self._follow or log.is_device):
+            self._boot.finish(time.time_ns())  # nothing says how recent a file's last line is
+        return self._result(self._boot.recoveries.give_up(asyncio.get_running_loop().time(), time.time_ns()))
 
     def annotate(self, findings: Sequence[Finding]) -> None:
         self._excerpts.attach(findings)
@@ -89,8 +104,11 @@ class KernelLog(Recording):
             self._log.close()
         self._log = None
 
-    def _result(self) -> Result:
-        return Result(self.recorded(), cursor=msgspec.json.encode(self._cursor).decode())
+    def _boot_log(self) -> BootLog:
+        return BootLog(self.ledger, self._mounts.excuse, self._cursor.recoveries)
+
+    def _result(self, again_in: float | None = None) -> Result:
+        return Result(self.recorded(), cursor=msgspec.json.encode(self._cursor).decode(), again_in=again_in)
 
     def _open(self) -> LogFile:
         cursor = self._cursor
@@ -131,35 +149,35 @@ class KernelLog(Recording):
         for line in map(lines.parse, texts[self._skip_ordinary(texts) :]):
             if line.sequence is not None and not self._advance(line.sequence, log):
                 continue
-            if log.is_file and line.text.startswith("Linux version "):
+            if log.is_file and _BANNER.match(line.text):
                 self.ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
+                self._cursor.recoveries = RecoveryState()
+                self._boot = self._boot_log()
                 for forget in self.boot_listeners:
                     forget()
             if line.text:
                 self._excerpts.add(line)
             for listener in self.line_listeners:
                 listener(line.text, self._age(line))
-            if sighting := self._matcher.match(line):
-                if sighting.symptom in ("remounted", "shutdown") and sighting.device in self._pod_volumes:
-                    sighting = sighting._replace(symptom="pod-volume")
+            if match := self._boot.matcher.find(line):
                 # In a file, the times may be those of another machine or boot, and must not make a notice expire.
                 age = self._age(line)
                 seen = time.time_ns() - int(age * 1e9 if log.is_device else 0)
-                if new := self.ledger.add(sighting, seen):
+                if new := self._boot.record(match, line, seen, age):
                     self._excerpts.begin(new)
                 for other in self.sighting_listeners:
-                    other(sighting, line.uptime, age)
+                    other(match.sighting, line.uptime, age)
 
     def _skip_ordinary(self, texts: list[str]) -> int:
         """Says how many at the start have been passed over. Enough are left to be the evidence for what follows."""
         if self.line_listeners or self._replaying or self._excerpts.is_growing or self._cursor.sequence is None:
             return 0
-        count = self._matcher.count_ordinary(texts) - AROUND
+        count = self._boot.matcher.count_ordinary(texts) - AROUND
         records = [text for text in texts[: max(0, count)] if text[0] != " "]
         if not records or lines.parse(records[-1]).sequence != self._cursor.sequence + len(records):  # some were lost
             return 0
         self._cursor.sequence += len(records)
-        self._matcher.skip(count)
+        self._boot.matcher.skip(count)
         return count
 
     def _advance(self, sequence: int, log: LogFile) -> bool:

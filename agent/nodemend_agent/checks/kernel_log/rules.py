@@ -7,7 +7,7 @@ import operator
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -31,6 +31,14 @@ class Rule(msgspec.Struct, frozen=True):
     forget: bool = False
     state: bool = False
     early: bool = False
+    part: Literal["", "pcie", "nic", "memory"] = ""
+    step: Literal["", "announced", "error", "contained", "begun", "recovered", "known", "failed"] = ""
+
+
+class Match(NamedTuple):
+    rule: Rule
+    groups: dict[str, str]
+    sighting: Sighting  # without a kind if the rule has none
 
 
 class _RuleFile(msgspec.Struct):
@@ -48,7 +56,7 @@ def _compiled() -> tuple[re.Pattern[str], list[tuple[re.Pattern[str], Rule]]]:
 
     # What several rules begin with is tried once for all of them.
     endings: dict[str, list[str]] = collections.defaultdict(list)
-    for pattern in (rule.pattern for rule in file.rules if rule.kind or rule.name):
+    for pattern in (rule.pattern for rule in file.rules if rule.kind or rule.name or rule.part):
         start = re.match(r"<\w+>(?![*+?{])|", pattern)
         assert start  # it can match nothing
         endings[start[0]].append(pattern[start.end() :])
@@ -58,15 +66,18 @@ def _compiled() -> tuple[re.Pattern[str], list[tuple[re.Pattern[str], Rule]]]:
     return any_rule, [(re.compile(expand(rule.pattern)), rule) for rule in file.rules]
 
 
+def _match(rule: Rule, groups: dict[str, str], text: str) -> Match:
+    fields: dict[str, Any] = {name: value for name, value in groups.items() if name in Sighting._fields}
+    return Match(rule, groups, Sighting(rule.kind or "", text, symptom=rule.symptom, state=rule.state, **fields))
+
+
 @functools.lru_cache(64)
-def _candidates(text: str, continued: bool) -> list[tuple[Rule, dict[str, str], Sighting]]:
+def _candidates(text: str, continued: bool) -> list[Match]:
     """The rules that match, up to the first that needs no context. A storm repeats a few lines."""
     found = []
     for pattern, rule in _compiled()[1]:
         if (rule.after or not continued) and (match := pattern.match(text, 0, MAX_TEXT)):
-            groups = match.groupdict("")
-            sighting = Sighting(rule.kind or "", text, symptom=rule.symptom, state=rule.state, details=None, **groups)
-            found.append((rule, groups, sighting))
+            found.append(_match(rule, match.groupdict(""), text))
             if not (rule.early or rule.after):
                 break
     return found
@@ -77,7 +88,7 @@ class Matcher:
 
     def __init__(self) -> None:
         self._any_rule = _compiled()[0].match
-        self._position = 0
+        self.position = 0
         self._windows: dict[str, tuple[int, dict[str, str]]] = {}
 
     def count_ordinary(self, records: Sequence[str]) -> int:
@@ -87,27 +98,32 @@ class Matcher:
         return len(list(itertools.takewhile(operator.not_, map(self._any_rule, texts))))
 
     def skip(self, count: int) -> None:
-        self._position += count
+        self.position += count
 
     def match(self, line: Line) -> Sighting | None:
-        self._position += 1
+        found = self.find(line)
+        return found.sighting if found and found.rule.kind else None
+
+    def find(self, line: Line) -> Match | None:
+        self.position += 1
         if not self._any_rule(line.text, 0, MAX_TEXT):
             return None
-        for rule, groups, sighting in _candidates(line.text, line.continued):
+        for match in _candidates(line.text, line.continued):
+            rule = match.rule
             if rule.early and not self._is_early(line):
                 continue
             if rule.after:
                 closes, inherited = self._windows.get(rule.after, (0, {}))
-                if self._position > closes:
+                if self.position > closes or match.groups | inherited != inherited | match.groups:
                     continue
-                groups, sighting = groups | inherited, sighting._replace(**inherited)  # type: ignore[arg-type]
+                match = _match(rule, match.groups | inherited, line.text)
             if rule.name:
                 length = BOOT_WINDOW if rule.name == "boot" else WINDOW
-                self._windows[rule.name] = (0 if rule.forget else self._position + length, groups)
-            return sighting if rule.kind else None
+                self._windows[rule.name] = (0 if rule.forget else self.position + length, match.groups)
+            return match if rule.kind or rule.part else None
         return None
 
     def _is_early(self, line: Line) -> bool:
         if line.uptime is not None:
             return line.uptime <= EARLY_SECONDS
-        return self._position <= self._windows.get("boot", (0, {}))[0]
+        return self.position <= self._windows.get("boot", (0, {}))[0]

@@ -1,44 +1,69 @@
 # What kernel lines mean. Severity is not here but in the policy. The first rule that matches wins.
 #
-# pattern       Matched at the start of the message, so that a process name or a quotation cannot set it off.
-#               <name> stands for the fragment of that name. The groups `code`, `device`, `pid`,
-#               `process` and `instance` go into the finding. A `|` has to be inside a group.
+# pattern       Matched at the start of the message. <name> stands for the fragment of that name. The groups `code`,
+#               `device`, `pid`, `process` and `instance` go into the finding. A `|` has to be inside a group.
+#               A job chooses its own name, of up to 15 bytes, and its paths, and the kernel starts some lines with the
+#               one and goes on with the other. So a pattern has no wildcard until it has asked for more than 15 bytes.
 # kind          Left out for lines that mean nothing by themselves.
-# name, after   A rule with `after` matches only within a few lines of the rule with that name, and inherits its groups.
+# name, after   A rule with `after` matches only within a few lines of the rule with that name. It inherits that rule's
+#               groups, and has to agree with it on those that both have.
 # forget        With `name`: the rule closes that window instead of opening it.
 # state         The newest line replaces the finding, whatever its symptom, and it does not expire.
 # early         Matches only in a boot's first 30 s or, in a log without uptimes, before the kernel starts init.
+# part, step    The line is a step in the kernel's own recovery of that part, which recoveries.py follows. It uses the
+#               groups `source` and `page` too.
 
 fragments:
   pci: '[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?'
+  # A process's name. dmesg and rsyslog spell an unprintable byte with four characters.
+  name: '(?:\\x[0-9a-fA-F]{2}|#[0-7]{3}|.){0,15}'
   # Errors on floppies, CD drives and loop devices are routine in virtual machines.
   disk: '(?P<device>(?!(?:fd|sr|loop)\d)[\w!-]{1,40})'
   xid: 'NVRM: Xid \((?:PCI:)?(?P<device><pci>)(?: GPU-I:(?P<instance>\d{1,4}))?[^)]*\): '
   blamed: ', ?(?:pid=(?P<pid>\d{1,9}), (?:name=(?P<process>.{0,100}?), )?)?'
+  nvrm: 'NVRM: (?:GPU\d+ )?'
   sxid: '(?:nvidia-nvswitch\d*: )?SXid \((?:PCI:)?(?P<device><pci>)\): (?P<code>\d{1,6}), '
   firmware: '(?:\{\d+\})?\[Hardware Error\]: +'
   bank: '(?:mce: )?\[Hardware Error\]: CPU \d+: Machine Check(?: Exception| Event)?: +[0-9a-f]+ Bank \d+: '
   amd: '\[Hardware Error\]: CPU:\d+ \([0-9a-f:]+\) MC\d+_STATUS\[[^\]]*\]: 0x'
-  aer: '\S+ (?P<device><pci>): (?:AER: )? *PCIe Bus Error: severity='
+  # In a bank's status, bit 61 means uncorrected. With bits 57 and 55 clear, nothing has used the bad data yet.
+  uncorrected: '[2367abef][0-9a-f]{15}\b'
+  unused: '[2367abef][014589cd][0-7][0-9a-f]{13}\b'
+  edac: 'EDAC (?:\w+ )?(?P<device>MC\d+): '
+  poison: 'Memory failure: (?P<page>0x[0-9a-f]+): '
+  pcie: '\S++ (?P<device><pci>): (?:AER: |DPC: |EDR: )? *'
   mlx: 'mlx5_core (?P<device><pci>)(?: \S+)?: (?:\w+:\d+: ?\(pid \d+\): )?'
   block: '(?:(?:end_request|blk_update_request|print_req_error|blk_print_req_error): )?(?:I/O|critical (?:medium|target|nexus|space allocation)|recoverable transport|timeout|protection|device offline) error, dev <disk>, sector'
+  nvme: 'nvme (?P<device>nvme\d+): '
+  command: 'I/O (?:tag )?\d+ (?:\(.{1,80}\) )?QID \d+ timeout'
   xfs: 'XFS \(<disk>\): '
+  shutdown: '[A-Z][\w /-]{2,40}(?: \(0x[0-9a-f]+\) detected at .{1,200})?\. +Shutting down filesystem|Filesystem has been shut down'
+  ext: 'EXT[234]-fs \(<disk>\): '
+  btrfs: '\(device <disk>(?::? state \w+)?\)'
 
 rules:
-  # These messages start with the name of a process, which any user can set to look like the start of a fault.
-  - {pattern: '.{0,15}(?:\[\d+\]:? | \(\d+\):? | invoked oom-killer|: page allocation |: vmalloc)'}
+  # These messages start with the name of a process.
+  - {pattern: '<name>(?:\[\d+\]:? | ?\((?:pid )?\d+\):? |/\d+: | invoked oom-killer| uses (?:obsolete|old) | wrote to |: page allocation |: vmalloc)'}
+  # These start with a file's name or a mount's source, which is long enough to hold a whole fault.
+  - {pattern: '.*: (?:potentially unexpected fatal signal \d+\.|Can''t (?:open|lookup) blockdev) *$'}
 
-  - {pattern: 'Linux version \d', name: boot}
+  - {pattern: 'Linux version \d+\.\d', name: boot}
   - {pattern: '(?:Freeing unused kernel|Run \S+ as init process)', name: boot, forget: true}
 
-  # GPUs. A process name is at most 15 characters, too short to imitate the longer phrases below.
-  - pattern: '<xid>(?P<code>154)<blamed>.*GPU recovery action changed from .* to 0x0\b'
+  # GPUs. A process name is too short to imitate the longer phrases that follow it.
+  - pattern: '<xid>(?P<code>154)<blamed>.*GPU recovery action changed .*to 0x0\b'
     kind: xid
     symptom: recovered
     state: true
-  - pattern: '<xid>(?P<code>154)<blamed>.*GPU recovery action changed from .* to 0x[1-4]\b'
+  # Reset, reboot, two kinds of drain, bus reset and system reboot.
+  - pattern: '<xid>(?P<code>154)<blamed>.*GPU recovery action changed .*to 0x[1-467]\b'
     kind: xid
     symptom: recovery-needed
+    state: true
+  # 5 concerns the multi-node NVLink domain, and not this GPU.
+  - pattern: '<xid>(?P<code>154)<blamed>.*GPU recovery action changed .*to 0x(?!5\b)[0-9a-fA-F]'
+    kind: xid
+    symptom: unknown-action
     state: true
   - {pattern: '<xid>(?P<code>154)<blamed>', kind: xid, symptom: other}
   - pattern: '<xid>(?P<code>14[4-9]|150)<blamed>.*\bNon-?fatal +XC ?\d+ +i\d+ +Link'
@@ -48,7 +73,8 @@ rules:
   - pattern: '<xid>(?P<code>149)<blamed>.*\bNETIR_LINK_(?:EVT|DOWN) +Fatal .*\(0x[0-9a-f][26ae][68][0-9a-f]{5} '
     kind: xid
     symptom: harmless
-  - {pattern: '<xid>(?P<code>14[4-9]|150)<blamed>.*\bFatal\b', kind: xid, symptom: fatal}
+  # A comma soon after the word would be the end of a process name that holds it.
+  - {pattern: '<xid>(?P<code>14[4-9]|150)<blamed>.*\bFatal\b(?: +XC ?\d+ +i\d+ +Link|(?!<name>, ))', kind: xid, symptom: fatal}
   - {pattern: '<xid>(?P<code>\d{1,4})\b(?:<blamed>)?', kind: xid}
   - {pattern: 'NVRM: GPU (?:at )?(?:PCI:)?(?P<device><pci>):? (?:GPU )?has fallen off the bus', kind: gpu-off-bus}
   # This one is a single record in /dev/kmsg, and three lines in dmesg and syslog.
@@ -56,6 +82,17 @@ rules:
   - {pattern: 'NVRM: The NVIDIA GPU (?P<device><pci>)', name: gpu-probe}
   - {pattern: 'NVRM: fallen off the bus', after: gpu-probe, kind: gpu-off-bus}
   - {pattern: 'NVRM: GPU (?P<device><pci>): RmInitAdapter failed', kind: gpu-init}
+  # These name no address. A status in square brackets is the one that a call returned, and not one that it allows.
+  - {pattern: '<nvrm>\w{10,}: .*\[NV_ERR_RESET_REQUIRED\]', kind: gpu-driver, symptom: reset-required}
+  - {pattern: '<nvrm>\w{10,}: .*\[NV_ERR_GPU_IS_LOST\]', kind: gpu-off-bus}
+  - {pattern: '<nvrm>(?:\w+: )?uvm encountered global fatal error', kind: gpu-driver, symptom: uvm-fatal}
+  - {pattern: 'nvidia-uvm: +uvm_\w+\.c:\d+ .*Encountered a global fatal error', kind: gpu-driver, symptom: uvm-fatal}
+  - pattern: '<nvrm>(?:\w+: )?(?:Getting peer\w*(?:''s)? postRxDetLinkMask failed|Failed to update Rx Detect Link mask)'
+    kind: gpu-driver
+    symptom: nvlink-discovery
+  - pattern: '<nvrm>(?:\w+: )?(?:Cannot initialize GSP firmware RM|unexpected WPR2 already up|Max GSP-RM boot attempts exceeded|FSP boot cmds failed\. RM cannot boot)'
+    kind: gpu-init
+    symptom: firmware
 
   # NVSwitches. Detail lines repeat the code of an error that is already counted.
   - {pattern: '<sxid>(?:Severity \d|Data \{)'}
@@ -66,44 +103,70 @@ rules:
   # Disks. "operation not supported" is left out: it is a discard that the device does not offer.
   # A refused discard or zeroing, and a command that was only slow, are not failed reads or writes.
   - {pattern: '<block> \d+ op 0x[0-9a-f]+:\((?:DISCARD|WRITE_ZEROES|WRITE_SAME)', kind: disk-io, symptom: discard}
-  - {pattern: 'nvme (?P<device>nvme\d+): I/O .*QID \d+ timeout, (?:completion polled|aborting)', kind: disk-io, symptom: slow}
+  - {pattern: '<nvme><command>, (?:completion polled|aborting)', kind: disk-io, symptom: slow}
   - {pattern: '<block>', kind: disk-io}
   - {pattern: 'Buffer I/O error on dev(?:ice)? <disk>, logical block', kind: disk-io}
-  - pattern: 'nvme (?P<device>nvme\d+): (?:I/O .*QID \d+ timeout|controller is down|Device not ready; aborting|Removing after probe failure|Disabling device after reset failure)'
+  - pattern: '<nvme>(?:<command>|controller is down|Device not ready; aborting|Removing after probe failure|Disabling device after reset failure)'
     kind: disk-io
-  - {pattern: '(?P<device>nvme\d+(?:c\d+)?n\d+): .* @ LBA \d+, \d+ blocks, (?:I/O Error|Unrecovered Read Error|Write Fault)', kind: disk-io}
+  - {pattern: '(?P<device>nvme\d+(?:c\d+)?n\d+): [\w /-]{1,40}\(0x[0-9a-f]+\) @ LBA \d+, \d+ blocks, (?:I/O Error|Unrecovered Read Error|Write Fault)', kind: disk-io}
   - {pattern: 'block <disk>: no available path - failing I/O', kind: disk-io}
   - {pattern: 'sd (?P<device>\d+:\d+:\d+:\d+): (?:\[\w+\] )?rejecting I/O to offline device', kind: disk-io}
   - {pattern: 'md/raid\d*:md\w+: Disk failure on <disk>, disabling', kind: disk-io, symptom: left-array}
 
-  # File systems. XFS does not remount: it shuts down.
-  - {pattern: 'EXT[234]-fs \(<disk>\): (?:error: )?[Rr]emounting filesystem read-only', kind: fs-readonly, symptom: remounted}
-  - {pattern: 'BTRFS(?: \w+)? \(device <disk>[^)]*\): forced readonly', kind: fs-readonly, symptom: remounted}
-  - {pattern: '<xfs>(?:.*Shutting down filesystem|Filesystem has been shut down)', kind: fs-error, symptom: shutdown}
+  # File systems. XFS does not remount: it shuts down. Flag 0x4 marks a shutdown that somebody asked for.
+  - {pattern: '<xfs>User initiated shutdown', name: requested, kind: fs-error, symptom: requested}
+  - {pattern: '<xfs>[A-Z][\w /-]{2,40} \(0x[0-9a-f]*(?:[4-7c-f]\) detected at|\) detected at xfs_fs_goingdown)', kind: fs-error, symptom: requested}
+  - {pattern: '<xfs>(?:<shutdown>)', after: requested, kind: fs-error, symptom: requested}
+  - {pattern: '<xfs>(?:<shutdown>)', kind: fs-error, symptom: shutdown}
+  - {pattern: '<ext>shut down requested', name: requested, kind: fs-error, symptom: requested}
+  - {pattern: '<ext>(?:error: )?[Rr]emounting filesystem read-only', after: requested, kind: fs-error, symptom: requested}
+  - {pattern: '<ext>(?:error: )?[Rr]emounting filesystem read-only', kind: fs-readonly, symptom: remounted}
+  - {pattern: 'BTRFS(?: \w+)? <btrfs>: forced readonly', kind: fs-readonly, symptom: remounted}
+  # Mounting it anew ends the request, so that a real shutdown soon after it counts.
+  - {pattern: '<xfs>Mounting V\d Filesystem', after: requested, name: requested, forget: true}
   - {pattern: '<xfs>(?:metadata I/O error|log I/O error|(?:Metadata c|C)orruption|Metadata CRC error)', kind: fs-error}
   - {pattern: 'EXT[234]-fs error \(device <disk>\)', kind: fs-error}
   - {pattern: 'EXT4-fs warning \(device <disk>\): \w+:\d+: I/O error', kind: fs-error}
-  - {pattern: 'EXT4-fs \(<disk>\): (?:previous )?I/O error', kind: fs-error}
+  - {pattern: '<ext>(?:previous )?I/O error', kind: fs-error}
   - {pattern: 'Aborting journal on device <disk>-\d+\.', kind: fs-error}
-  - {pattern: 'BTRFS:? (?:error|critical) \(device <disk>[^)]*\)', kind: fs-error}
+  - {pattern: 'BTRFS:? (?:error|critical) <btrfs>', kind: fs-error}
 
-  # Processors and memory.
-  - {pattern: 'EDAC (?:\w+ )?(?P<device>MC\d+): (?:[1-9]\d* )?UE .*(?:error|page|grain|row|DIMM|on )', kind: edac, symptom: uncorrected}
-  - {pattern: 'EDAC (?:\w+ )?(?P<device>MC\d+): (?:[1-9]\d* )?CE .', kind: edac, symptom: corrected}
+  # Processors and memory. An uncorrected error that nothing has used yet makes the kernel retire its page.
+  - pattern: '<edac>(?:(?:[1-9]\d* )?UE (?:page 0x|row \d+, |- no information available)|[1-9]\d* UE (?:[A-Za-z].{0,200}? )?on \S)(?:.*\bpage:(?P<page>0x0*[1-9a-f][0-9a-f]*))?'
+    kind: edac
+    symptom: uncorrected
+    part: memory
+    step: error
+  - {pattern: '<edac>(?:[1-9]\d* )?CE .', kind: edac, symptom: corrected}
   - {pattern: '(?:mce: )?\[Hardware Error\]: Machine check events logged', kind: mce, symptom: logged}
   - {pattern: '(?:mce: )?Uncorrected hardware memory error in user-access', kind: mce, symptom: uncorrected}
-  - {pattern: 'Memory failure: 0x[0-9a-f]+: ', kind: mce, symptom: uncorrected}
+  - {pattern: '<poison>(?:Sending SIGBUS to|(?:forcibly k|K)illing |memory outside kernel control)', kind: mce, symptom: uncorrected}
+  # A soft offline moves the data off a page that has had corrected errors. Nothing is lost even when it fails.
+  - {pattern: '(?:Memory failure: )?[Ss]oft[ _]offlin(?:e: (?:page )?0x[0-9a-f]{3,}: |e_page: 0x|ing p)', kind: mce, symptom: soft-offline}
+  - {pattern: '<poison>.*[Ss]oft[ _-]?offlin', kind: mce, symptom: soft-offline}
+  # Nobody was using the page, or it can be read from the disk again.
+  - pattern: '<poison>recovery action for (?:free [\w ()]+: (?:Recovered|Delayed)|(?:clean|already truncated) [\w ]+: Recovered)'
+    kind: mce
+    symptom: recovered
+    part: memory
+    step: recovered
+  # The memory scrubber has come by a page that is retired already.
+  - {pattern: '<poison>(?:already hardware poisoned|recovery action for already poisoned)', kind: mce, symptom: recovered, part: memory, step: known}
+  - {pattern: '<poison>recovery action for ', kind: mce, symptom: uncorrected}
+  # The rest are remarks. A soft offline prints some of them too, and a real failure ends with its recovery action.
+  - {pattern: '<poison>', kind: mce, symptom: logged}
   # The kernel prints what the banks hold when it starts. That dates from before the boot, and some firmware leaves
   # the same entry at every one, which no restart would cure.
   - {pattern: '<bank>', early: true, kind: mce, symptom: before-boot}
-  # Bit 61 of the status means uncorrected.
-  - {pattern: '<bank>[2367abef][0-9a-f]{15}\b', kind: mce, symptom: uncorrected}
+  - {pattern: '<bank><unused>', kind: mce, symptom: uncorrected, part: memory, step: error}
+  - {pattern: '<bank><uncorrected>', kind: mce, symptom: uncorrected}
   - {pattern: '<bank>', kind: mce, symptom: corrected}
   # AMD's decoder prints the bank in its own way.
   - {pattern: '<amd>', early: true, kind: mce, symptom: before-boot}
-  - {pattern: '<amd>[2367abef][0-9a-f]{15}\b', kind: mce, symptom: uncorrected}
+  - {pattern: '<amd><unused>', kind: mce, symptom: uncorrected, part: memory, step: error}
+  - {pattern: '<amd><uncorrected>', kind: mce, symptom: uncorrected}
   - {pattern: '<amd>', kind: mce, symptom: corrected}
-  - {pattern: 'MCE: Killing .* due to hardware memory corruption', kind: mce, symptom: uncorrected}
+  - {pattern: 'MCE: Killing <name>:\d+ due to hardware memory corruption', kind: mce, symptom: uncorrected}
   - {pattern: 'Kernel panic - not syncing: (?:Fatal (?:local )?[Mm]achine check|Machine check)', kind: mce, symptom: fatal}
   # The firmware's boot error table is about the previous boot too.
   - {pattern: 'BERT: Error records from previous boot', name: previous-boot}
@@ -114,24 +177,31 @@ rules:
   - {pattern: '<firmware>event severity: corrected', name: recoverable, forget: true, kind: mce, symptom: corrected}
   - {pattern: '<firmware>Error \d+, type: recoverable', name: recoverable}
   - {pattern: '<firmware>Error \d+, type: ', name: recoverable, forget: true}
-  - {pattern: '<firmware>section_type: memory error', after: recoverable, kind: mce, symptom: uncorrected}
+  - {pattern: '<firmware>section_type: memory error', after: recoverable, kind: mce, symptom: uncorrected, part: memory, step: error}
 
-  # PCIe. The root port's "error received" line before these is the same error.
-  - {pattern: '<aer>Uncorrect\w+ \(Fatal\)', kind: pcie-aer, symptom: fatal}
-  - {pattern: '<aer>Uncorrect', kind: pcie-aer, symptom: nonfatal}
-  - {pattern: '<aer>Correct', kind: pcie-aer, symptom: corrected}
-  - {pattern: '\S+ (?P<device><pci>): DPC: containment event', kind: pcie-aer, symptom: contained}
+  # PCIe. The root port's "error received" line is the same error, and tells which port the device is under.
+  - {pattern: '<pcie>(?:Multiple )?Uncorrect\w+ \(Fatal\) error (?:message )?received(?::| from) (?P<source><pci>)', part: pcie, step: announced}
+  - {pattern: '<pcie>PCIe Bus Error: severity=Uncorrect\w+ \(Fatal\)', kind: pcie-aer, symptom: fatal, part: pcie, step: error}
+  - {pattern: '<pcie>PCIe Bus Error: severity=Uncorrect', kind: pcie-aer, symptom: nonfatal}
+  - {pattern: '<pcie>PCIe Bus Error: severity=Correct', kind: pcie-aer, symptom: corrected}
+  # Containment turns the link off, whatever the error was, so it is as bad as a fatal one until the link is back.
+  - {pattern: '<pcie>containment event(?:.* received from (?P<source><pci>))?', kind: pcie-aer, symptom: fatal, part: pcie, step: contained}
+  - {pattern: '<pcie>(?:[Dd]evice recovery successful|DPC port successfully recovered)', part: pcie, step: recovered}
+  # This also follows every non-fatal error of a device whose driver has no handler, and that device works on.
+  - {pattern: '<pcie>(?:[Dd]evice|DPC port) recovery failed', part: pcie, step: failed}
 
   # Network cards.
-  - {pattern: '<mlx>device''s health compromised', kind: nic, symptom: unhealthy}
-  - {pattern: '<mlx>.*\(0x[0-9a-f]+\) timeout\. Will cause a leak', kind: nic, symptom: command-timeout}
-  - {pattern: '<mlx>synd 0x[0-9a-f]+: unrecoverable hardware error', kind: nic, symptom: unrecoverable}
-  - {pattern: '<mlx>(?:\w+: )?health recovery (?:flow aborted|failed)', kind: nic, symptom: unrecoverable}
+  - {pattern: '<mlx>device''s health compromised', kind: nic, symptom: unhealthy, part: nic, step: error}
+  - {pattern: '<mlx>.*\(0x[0-9a-f]+\) (?:Async, )?timeout\. Will cause a leak', kind: nic, symptom: command-timeout, part: nic, step: error}
+  - {pattern: '<mlx>synd 0x[0-9a-f]+: unrecoverable hardware error', kind: nic, symptom: unrecoverable, part: nic, step: error}
+  - {pattern: '<mlx>(?:\w+: )?(?:health recovery (?:flow aborted|failed)|Driver is in error state\. Unloading)', kind: nic, symptom: unrecoverable, part: nic, step: failed}
+  - {pattern: '<mlx>(?:\w+: )?(?:health recovery succee?ded|mlx5_pci_resume.* device recovered)', part: nic, step: recovered}
+  - {pattern: '<mlx>(?:\w+: )?(?:start$|handling bad device here|starting health recovery flow|mlx5_pci_err_detected)', part: nic, step: begun}
   - {pattern: '<mlx>(?:Fatal error \d+ detected|synd 0x[0-9a-f]+: )', kind: nic, symptom: firmware-error}
   - {pattern: '<mlx>Detected insufficient power on the PCIe slot', kind: nic, symptom: low-power}
   - {pattern: '<mlx>Port module event\[error\]', kind: nic, symptom: module-error}
   - {pattern: 'NETDEV WATCHDOG: (?P<device>\S{1,15}) \(\w+\): transmit queue \d+ timed out', kind: nic, symptom: transmit-timeout}
-  - {pattern: '\w+ <pci> (?P<device>\S{1,15}): NETDEV WATCHDOG: .*timed out', kind: nic, symptom: transmit-timeout}
+  - {pattern: '\w++ <pci> (?P<device>\S{1,15}): NETDEV WATCHDOG: .*timed out', kind: nic, symptom: transmit-timeout}
 
   # Stalls and kills. Old kernels announce a kill with "Kill process" first; only the deed is counted.
   - {pattern: 'INFO: task (?P<process>.{0,100}):(?P<pid>\d{1,9}) blocked (?:in I/O wait )?for more than \d+ seconds', kind: hung-task}
