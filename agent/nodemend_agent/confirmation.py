@@ -21,7 +21,8 @@ def confirm(check: str, run: Result, before: Result, now: int, *, unconfirmed: b
             finding.last_seen.FromNanoseconds(now)
             finding.first_seen.CopyFrom(earlier[finding.id].first_seen if finding.id in earlier else finding.last_seen)
     for key, finding in earlier.items():
-        if finding.ending == pb.ENDING_NEXT_PASS and (run.problem or run.undecided(finding)):
+        unknown = (run.problem or run.undecided(finding)) and not run.disproved(finding)
+        if finding.ending == pb.ENDING_NEXT_PASS and unknown:
             found.setdefault(key, finding)
     waiting = [finding for finding in run.suspects if finding.id not in found]
     return dataclasses.replace(run, findings=list(found.values()), suspects=waiting)

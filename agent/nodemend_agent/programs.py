@@ -33,17 +33,23 @@ class Flood(CannotRun):
         self.stdout = stdout
 
 
-async def run(command: Sequence[str], patience: float) -> Output:
+class Hung(CannotRun):
+    def __init__(self, program: str, patience: float) -> None:
+        super().__init__(f"{program} did not finish within {patience:g} s")
+
+
+async def run(command: Sequence[str], patience: float, *, with_children: bool = False) -> Output:
     """With no shell. Past `patience` seconds, or when cancelled, its whole process group is killed.
 
     A program that cannot be killed keeps this call from returning. The check then fails at its deadline, and no
-    second copy is started beside it.
+    second copy is started beside it. With `with_children`, so does any process that still holds the program's output,
+    such as the real program behind a wrapper script.
     """
     cancelled = threading.Event()
     started: list[subprocess.Popen[bytes]] = []
     try:
         # Even starting a program reads the disk, so all of it is done off the event loop.
-        return await in_thread(lambda: _run(command, patience, started, cancelled))
+        return await in_thread(lambda: _run(command, patience, started, cancelled, with_children))
     finally:
         cancelled.set()
         for child in started:
@@ -51,7 +57,11 @@ async def run(command: Sequence[str], patience: float) -> Output:
 
 
 def _run(
-    command: Sequence[str], patience: float, started: list[subprocess.Popen[bytes]], cancelled: threading.Event
+    command: Sequence[str],
+    patience: float,
+    started: list[subprocess.Popen[bytes]],
+    cancelled: threading.Event,
+    with_children: bool,
 ) -> Output:
     environment = environment_without_password()
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
@@ -70,7 +80,10 @@ def _run(
             stdout, stderr = _drain(child, command[0], deadline)
             return Output(child.wait(max(0.1, deadline - time.monotonic())), stdout, stderr)
         except (TimeoutError, subprocess.TimeoutExpired):
-            raise CannotRun(f"{command[0]} did not finish within {patience:g} s") from None
+            _kill(child)
+            while with_children and child.stdout and os.read(child.stdout.fileno(), 1 << 16):
+                pass
+            raise Hung(command[0], patience) from None
         finally:
             _kill(child)
 

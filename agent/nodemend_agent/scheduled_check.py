@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotReady, Result
+from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotNeeded, NotReady, Result
 from nodemend_agent.confirmation import confirm
 
 log = logging.getLogger(__name__)
@@ -133,6 +133,11 @@ class ScheduledCheck:
         except NotReady as reason:
             self._again_in = min(self._again_in, RETRY_SECONDS)
             self._set(pb.CHECK_STATE_PENDING, str(reason))
+        except NotNeeded as reason:
+            if self.has_run:
+                self._record(reason.result, alone)
+            else:
+                self._set(pb.CHECK_STATE_UNSUPPORTED, str(reason))
         except CannotRun as error:
             never_had_it = isinstance(error, NoSource) and not self.has_run
             self._set(pb.CHECK_STATE_UNSUPPORTED if never_had_it else pb.CHECK_STATE_FAILING, str(error))

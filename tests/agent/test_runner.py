@@ -7,7 +7,7 @@ import pytest
 
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Welcome
-from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result
+from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotNeeded, Result
 from nodemend_agent.runner import Runner
 from tests.support.builders import full_disk, xid
 from tests.support.probe import Probe
@@ -85,6 +85,22 @@ async def test_a_source_that_was_never_there_is_unsupported():
     async with running(Scripted(NoSource("none"))) as runner:
         await asyncio.sleep(1)
         assert state(runner) == pb.CHECK_STATE_UNSUPPORTED
+
+
+async def test_a_check_that_is_no_longer_needed_passes_and_one_that_never_was_is_unsupported():
+    check = Scripted(name="nvlink")
+    probe, seen = Probe(check), []
+    for check.outcome in [NotNeeded("off", Result()), Result([full_disk()]), NotNeeded("off", Result())]:
+        seen.append((len(await probe.run()), probe.status))
+    assert seen == [(0, "unsupported: off"), (1, "ok"), (0, "ok")]
+
+
+async def test_a_run_with_a_problem_ends_only_what_it_disproves():
+    check = Scripted(name="gpu")
+    probe, seen = Probe(check), []
+    for check.outcome in [Result([full_disk()]), Result(problem="x"), Result(problem="x", disproved=lambda _: True)]:
+        seen.append(len(await probe.run()))
+    assert seen == [1, 1, 0]
 
 
 async def test_the_aggregators_period_takes_effect_without_waiting_out_the_old_one():

@@ -32,11 +32,24 @@ class Result:
     suspects: Sequence[pb.Finding] = ()
     """Findings that count only when the next run has them too. A reset or a driver reload looks like them."""
     problem: str = ""
-    """Why a part of the run failed. Its findings count, but no earlier one ends."""
+    """Why a part of the run failed. Its findings count, but an earlier one ends only if it is `disproved`."""
     undecided: Callable[[pb.Finding], bool] = dataclasses.field(default=lambda _: False, compare=False)
     """Whether this run could not tell about an earlier finding, such as from a cell that says N/A. It then stands."""
     again_in: float | None = None
     """Seconds after which to run again, if that is before the period is over."""
+    disproved: Callable[[pb.Finding], bool] = dataclasses.field(default=lambda _: False, compare=False)
+    """Whether this run showed that an earlier finding is over. It then ends, even if the run had a problem."""
+
+
+class NotNeeded(NoSource):
+    """The node has no use for this check as it is set up now, such as for NVLink when its GPUs are in MIG mode.
+
+    A check that has run here before passes with `result`, since it would otherwise block every release.
+    """
+
+    def __init__(self, reason: str, result: Result) -> None:
+        super().__init__(reason)
+        self.result = result
 
 
 class Check(abc.ABC):
