@@ -6,16 +6,15 @@ from nodemend.config import Expected
 from nodemend.policy import Policy
 from nodemend_agent.checks.catalogue import all_checks
 from nodemend_agent.checks.gpu import check as gpu_check
+from nodemend_agent.checks.gpu import smi as parsers
 from nodemend_agent.checks.gpu.check import Gpus
 from nodemend_agent.checks.gpu.dcgm import DcgmDiag, DcgmHealth
 from nodemend_agent.checks.gpu.nvlink import NvLink
 from nodemend_agent.runner import Runner
 from tests.support import gpus
 from tests.support.builders import XID_79
-from tests.support.gpus import DIAG, HEALTH, LINK_ERRORS, LINKS, QUERY, REMAPS, XML, row
+from tests.support.gpus import DIAG, HEALTH, LINK_ERRORS, LINKS, NOT_LOADED, QUERY, REMAPS, XML, on_the_bus, row
 from tests.support.probe import Probe
-
-NOT_LOADED = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n"
 
 
 @pytest.fixture
@@ -34,13 +33,6 @@ def nvlink(machine):
     return Probe(NvLink(machine.config(), Policy()))
 
 
-def on_the_bus(machine, address, driver):
-    machine.write(f"sys/bus/pci/devices/{address}/vendor", "0x10de\n")
-    machine.write(f"sys/bus/pci/devices/{address}/class", "0x030200\n")
-    if driver:
-        machine.symlink(f"sys/bus/pci/devices/{address}/driver", f"sys/bus/pci/drivers/{driver}")
-
-
 @pytest.mark.parametrize(
     ("arguments", "text", "fault"),
     [
@@ -49,6 +41,9 @@ def on_the_bus(machine, address, driver):
         (QUERY, row(0, temperature="[GPU requires reset]", action="[N/A]") + row(1), "reset-required degraded restart"),
         (QUERY, row(0, temperature="[GPU is lost]") + row(1), "lost degraded restart"),
         (QUERY, row(0, reasons="0x0000000000000048") + row(1), "slowdown degraded"),
+        (QUERY, row(0, action="Bus Reset") + row(1), "reset-required degraded restart"),
+        (QUERY, row(0, action="SYSTEM_REBOOT") + row(1), "reset-required degraded restart"),
+        (QUERY, row(0, action="Drain and Reflash") + row(1), "unknown-action degraded hold"),
         (REMAPS, "00000000:4C:00.0, 0, 1, 1, 0\n", "remap-pending degraded restart"),
         (REMAPS, "00000000:4C:00.0, 0, 3, No, Yes\n", "remap-failed degraded replace"),
         (
@@ -75,6 +70,52 @@ async def test_a_fault_is_found_and_ends_when_it_is_gone(gpu, smi, arguments, te
     assert await gpu.run(2) == ["gpu:" + fault.replace(" ", ":0000:4c:00.0 ", 1)]
     smi(arguments, text.replace("Yes", "No").replace("1, 1, 0", "1, 0, 0") if arguments != QUERY else row(0) + row(1))
     assert await gpu.run() == []
+
+
+@pytest.mark.parametrize(
+    "cell", ["N/A", "[N/A]", "[Unknown Error]", "Unknown Error", "Not Supported", "Insufficient Permissions", "ERR!"]
+)
+def test_a_recovery_action_that_cannot_be_read_gives_no_verdict(cell):
+    verdicts = parsers.query(row(0, action=cell), parsers.FIELDS).verdicts
+    verdicts |= parsers.details(gpus.xml(f"<gpu_recovery_action>{cell}</gpu_recovery_action>"))
+    assert not {code for _, code in verdicts} & {"reset-required", "unknown-action"}
+
+
+@pytest.mark.parametrize(
+    ("action", "codes"),
+    [("Recover IMEX Domain", []), ("None [Deprecated; see Actions]", []), ("Unknown (9)", ["unknown-action"])],
+)
+def test_the_recovery_action_in_the_xml(action, codes):
+    verdicts = parsers.details(gpus.xml(f"<gpu_recovery_action>{action}</gpu_recovery_action>"))
+    assert [code for (_, code), message in verdicts.items() if message] == codes
+
+
+async def test_prose_around_every_answer_fails_nothing_and_hides_nothing(gpu, smi):
+    def noisy(text):
+        return f"NOTICE: R&D builds <before 600> are deprecated, sorry\n{text}See GPU 0000:4C:00.0 in the notes.\n"
+
+    smi(QUERY, noisy(row(0, temperature="33.12") + row(1, uncorrected="1")))
+    smi(REMAPS, noisy("00000000:4C:00.0, 0, 1, Yes, No\n"))
+    smi("--query-compute-apps=*", noisy(f"{gpus.uuid(1)}, 4711\n"))
+    smi(XML, noisy(gpus.fabric("Completed", "Timeout", noisy("<process_name>a & <b</process_name>\n"))))
+    codes = [fault.split(":")[1] for fault in await gpu.run()]
+    assert (codes, gpu.status) == (["ecc-uncorrected", "fabric-failed", "remap-pending"], "ok")
+    assert [(r.gpu.temperature, r.gpu.processes) for r in gpu.slot.result.readings] == [(33, 0), (38, 1)]
+
+
+async def test_prose_in_place_of_an_answer_ends_no_finding_and_counts_no_process(gpu, smi):
+    smi(REMAPS, "00000000:4C:00.0, 0, 1, Yes, No\n")
+    [fault] = await gpu.run()
+    for arguments in (REMAPS, "--query-compute-apps=*"):
+        smi(arguments, "This query has moved.\n")
+    assert (await gpu.run(), gpu.status) == ([fault], "ok")
+    assert not any(reading.gpu.HasField("processes") for reading in gpu.slot.result.readings)
+
+
+async def test_a_row_in_a_new_format_is_not_a_missing_gpu(gpu, smi):
+    await gpu.run()
+    smi(QUERY, row(0) + row(1, action="None, really"))
+    assert (await gpu.run(2), gpu.status.partition(":")[0]) == ([], "failing")
 
 
 async def test_not_available_is_never_zero(gpu, smi, machine):
@@ -261,7 +302,15 @@ async def test_dcgms_watches_are_set_when_they_are_off(machine, tools):
     assert (await probe.run(), probe.status.partition(":")[0]) == ([], "pending")
     assert tools.calls("dcgmi")[-1] == "health --set a"
     tools.answer("dcgmi", HEALTH, gpus.health("Failure", "Switch", Thermal="Failure", PCIe="Warning"))
-    assert await probe.run() == ["dcgm:thermal:failure:switch-1 degraded", "dcgm:pcie:warning:switch-1 notice"]
+    assert sorted(await probe.run()) == [
+        "dcgm:pcie:warning:switch-1 notice",
+        "dcgm:thermal:needs-a-look:switch-1 notice",
+    ]
+
+
+def failure(error, severity, text):
+    warning = {"warning": text, "error_id": error, "error_severity": severity}
+    return gpus.diagnostic({"entity_id": 0, "status": "Fail", "warnings": [warning]})
 
 
 @pytest.mark.parametrize(
@@ -284,11 +333,32 @@ async def test_dcgms_watches_are_set_when_they_are_off(machine, tools):
             226,
             ["dcgm-diag:9:reset degraded hold"],
         ),
+        (failure(25, 6, "graphics contexts"), 226, ["dcgm-diag:25:configuration:gpu0 notice"]),
+        (failure(122, 2, "IMEX daemon status is -3"), 205, ["dcgm-diag:122:configuration:gpu0 notice"]),
+        (failure(71, 2, "NvLink errors"), 205, ["dcgm-diag:71:monitor:gpu0 notice"]),
+        (failure(101, 4, "Detected XID 31 for GPU 0"), 226, ["dcgm-diag:101:monitor:gpu0 notice"]),
+        (failure(101, 4, "Detected XID 48 for GPU 0"), 226, ["dcgm-diag:101:triage:gpu0 degraded hold"]),
+        (failure(None, None, "Persistence mode for GPU 0 is off"), 205, ["dcgm-diag:software:unrated:gpu0 notice"]),
+        ("-j is deprecated {sic}\n" + gpus.diagnostic({"entity_id": 0, "status": "Pass"}) + "\nBye.", 0, []),
         (gpus.diagnostic({"entity_id": 0, "status": "Pass"}), 0, []),
         (gpus.diagnostic({"entity_id": 0, "status": "Skip"}), 0, None),
         (gpus.diagnostic({"entity_id": 0, "status": "Pass"}), 226, None),
     ],
-    ids=["3.1 isolate", "3.1 setting", "no gpu", "pass", "all skipped", "unexplained exit"],
+    ids=[
+        "3.1 isolate",
+        "3.1 setting",
+        "no gpu",
+        "display",
+        "imex",
+        "totals",
+        "job's xid",
+        "bad xid",
+        "3.1 setting beside a fault",
+        "prose",
+        "pass",
+        "all skipped",
+        "unexplained exit",
+    ],
 )
 async def test_the_diagnostic(tools, text, status, faults):
     tools.answer("dcgmi", DIAG, text, status)

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodemend.errors import ConfigError
-from nodemend.policy import Policy, serious
+from nodemend.policy import Policy
 from nodemend_agent.checks import dpc, services
 from nodemend_agent.checks.base import CannotRun
 from nodemend_agent.checks.bmc import ibmc, sel, sensors
 from nodemend_agent.checks.boot_disk import devices
-from nodemend_agent.checks.gpu import dcgm, nvlink, smi
+from nodemend_agent.checks.gpu import dcgm_diag, dcgm_symptoms, incidents, links, smi
 from nodemend_agent.checks.infiniband import ports
 from nodemend_agent.checks.infiniband.history import PortHistory
 from nodemend_agent.checks.kernel_log import lines
@@ -56,6 +56,11 @@ def found(verdicts):
     return [key for key, message in verdicts.items() if message]
 
 
+def dcgm_faults(text):
+    judged = dcgm_symptoms.symptoms(incidents.parse_health(text), dcgm_symptoms.Hardware(), {}, Policy())
+    return set(judged) & set(dcgm_symptoms.SERIOUS)
+
+
 XML = gpus.xml(
     "<gpu_recovery_action>None</gpu_recovery_action>\n"
     "<ecc_errors><volatile>\n<dram_correctable>31</dram_correctable>\n<dram_uncorrectable>0</dram_uncorrectable>\n"
@@ -71,16 +76,14 @@ TEXT_PARSERS = {
     "query": (gpus.row(0) + gpus.row(1), lambda text: found(smi.query(text, smi.FIELDS).verdicts)),
     "remaps": ("00000000:4C:00.0, 1, 1, 0, 0\n00000000:4D:00.0, 1, 1, No, No\n", lambda text: found(smi.remaps(text))),
     "xml": (XML, lambda text: found(smi.details(text))),
-    "processes": (f"{gpus.uuid(0)}, 17\n", lambda text: [n for n in smi.processes(text).values() if n > 8]),
-    "links": (gpus.links("UUU", "UUU"), lambda text: nvlink.links_down(nvlink.parse_status(text), {}, switched=True)),
-    "link errors": (COUNTERS, lambda text: nvlink.growing(nvlink.parse_errors(COUNTERS), nvlink.parse_errors(text))),
-    "health": (
-        gpus.health("Warning", Power="Warning"),
-        lambda text: serious(Policy().judge_all(dcgm.parse_health(text))),
-    ),
+    "processes": (f"{gpus.uuid(0)}, 17\n", lambda text: [n for n in (smi.processes(text) or {}).values() if n > 8]),
+    "links": (gpus.links("UUU", "UUU"), lambda text: links.links_down(links.parse_status(text), {}, switched=True)),
+    "link errors": (COUNTERS, lambda text: links.growing(links.parse_errors(COUNTERS), links.parse_errors(text))),
+    "fabric": (gpus.fabric("Completed", "Success"), lambda text: found(smi.details(text))),
+    "health": (gpus.incidents("IMEX daemon status is -3 (not READY)", "Detected XID 31 for GPU 1"), dcgm_faults),
     "diagnostic": (
         gpus.diagnostic({"entity_id": 0, "status": "Pass"}),
-        lambda text: dcgm.parse_diagnostic(text, 0).findings,
+        lambda text: dcgm_diag.parse_diagnostic(text, 0, Policy()).findings,
     ),
     "dpc": (
         "[instidx=1]\nDPC_INTERNAL_ERROR: 0\nDPC_PROCESS_ERROR: 0\n" * 2,

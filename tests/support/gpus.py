@@ -1,19 +1,42 @@
 """What nvidia-smi and dcgmi print, written for these tests from their documented formats."""
 
 import json
+import textwrap
 
 QUERY = "--query-gpu=index,uuid*"
 REMAPS = "--query-remapped-rows=*"
 XML = "'-q -x'"
+MIG = "*mig.mode.current*"
 LINKS = "'nvlink -s'"
 LINK_ERRORS = "'nvlink -e'"
 HEALTH = "'health --check --json'"
 DIAG = "diag*"
 BOARD = "NVIDIA A100-SXM4-40GB"
+NOT_LOADED = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n"
 
 
 def uuid(index):
     return f"GPU-1e57aaaa-0000-4000-8000-00000000000{index}"
+
+
+def address(index):
+    return f"0000:{0x4C + index:02x}:00.0"
+
+
+def on_the_bus(machine, address, driver, kind="0x030200"):
+    machine.write(f"sys/bus/pci/devices/{address}/vendor", "0x10de\n")
+    machine.write(f"sys/bus/pci/devices/{address}/class", f"{kind}\n")
+    (machine.root / f"sys/bus/pci/devices/{address}/driver").unlink(missing_ok=True)
+    if driver:
+        machine.symlink(f"sys/bus/pci/devices/{address}/driver", f"sys/bus/pci/drivers/{driver}")
+
+
+def with_switches(machine):
+    machine.write("proc/driver/nvidia-nvswitch/devices/0000:05:00.0/information", "")
+
+
+def mig_modes(count, *enabled):
+    return "".join(f"{index}, {'Enabled' if index in enabled else 'Disabled'}\n" for index in range(count))
 
 
 def row(index, *, bus=None, temperature="38", uncorrected="0", reasons="0x0000000000000004", action="None"):
@@ -24,6 +47,10 @@ def row(index, *, bus=None, temperature="38", uncorrected="0", reasons="0x000000
 
 def xml(body=""):
     return f'<?xml version="1.0" ?>\n<nvidia_smi_log>\n<gpu id="00000000:4C:00.0">\n{body}\n</gpu>\n</nvidia_smi_log>\n'
+
+
+def fabric(state, status="N/A", more=""):
+    return xml(f"{more}\n<fabric>\n<state>{state}</state>\n<status>{status}</status>\n</fabric>")
 
 
 def links(*gpus, model=BOARD):
@@ -47,6 +74,14 @@ def health(overall="Healthy", group="GPU", **systems):
     }
     entities = {group: {"children": {"1": {"children": {"Errors": {"children": incidents}}}}}} if systems else {}
     return json.dumps({"body": {"Overall Health": {"value": overall}} | entities}, indent=1)
+
+
+def incidents(*messages, system="NVLINK system", word="Failure", group="GPU", entities=(1,), width=50):
+    """As dcgmi joins and wraps the incidents of one system."""
+    overflow = textwrap.wrap(", ".join(messages), width, break_on_hyphens=False)
+    errors = {"value": word, "children": {"Errors": {"children": {system: {"value": word, "overflow": overflow}}}}}
+    body = {group: {"children": dict.fromkeys(map(str, entities), errors)}, "Overall Health": {"value": word}}
+    return json.dumps({"body": body, "header": ["Health Monitor Report"]}, indent=1)
 
 
 def diagnostic(*results, root="DCGM Diagnostic", **test):

@@ -1,5 +1,6 @@
 """One identity for each GPU, whichever of its names a source uses."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -43,9 +44,13 @@ def identify(findings: Iterable[pb.Finding], gpus: Iterable[Gpu]) -> None:
 
 
 def on_the_bus(host_root: Path) -> dict[str, str]:
-    """The driver of each NVIDIA GPU on the PCI bus, by address. It is empty for one that has none."""
+    """The driver of each NVIDIA GPU on the PCI bus, by address. It is empty for one that has none.
+
+    A GPU's SR-IOV virtual functions are left out. In a virtual machine such a function has no `physfn`, and is the GPU.
+    """
     drivers = {}
     for device in (host_root / "sys/bus/pci/devices").glob("*"):
-        if sysfs.text(device / "vendor") == "0x10de" and sysfs.text(device / "class").startswith("0x03"):
+        is_gpu = sysfs.text(device / "vendor") == "0x10de" and sysfs.text(device / "class").startswith("0x03")
+        if is_gpu and not os.path.lexists(device / "physfn"):
             drivers[device.name] = (device / "driver").resolve().name if (device / "driver").is_symlink() else ""
     return drivers

@@ -1,8 +1,7 @@
 """NVLink state and error counters."""
 
 import dataclasses
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import msgspec
 
@@ -10,98 +9,29 @@ from nodemend.config import AgentConfig
 from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import boot
-from nodemend_agent.checks.base import CannotRun, NoSource, NotReady, Result, state
+from nodemend_agent.checks.base import CannotRun, NoSource, NotNeeded, NotReady, Result, state
 from nodemend_agent.checks.gpu import identity, smi
 from nodemend_agent.checks.gpu.check import PATIENCE, ask
+from nodemend_agent.checks.gpu.host import Host, read_host
+from nodemend_agent.checks.gpu.links import Counters, Links, fully_read, growing, links_down, parse_errors, parse_status
+from nodemend_agent.checks.gpu.tool import HangCounter, Tool
 from nodemend_agent.checks.ledger import Recording, Sighting
 
-Counters = dict[tuple[int, int, str], int]  # by GPU, link and name
 
-# The growth between two runs that counts. Replays and CRC errors are corrected, and a healthy link has a few.
-GROWTH = {
-    "replay errors": 100,
-    "crc errors": 100,
-    "recovery errors": 1,
-    "link recovery failed events": 1,
-    "local link integrity errors": 1,
-    "effective errors": 100,
-    "symbol errors": 1,
-    "rx errors": 100,
-}
-_GPU = re.compile(rf"GPU (\d{{1,3}}): (.+) \(UUID: ({smi.UUID})\)")
-_LINK = re.compile(r"Link (\d{1,3}): (.+)")
-# Only on a baseboard are all GPUs wired alike. Cards have bridges, or not, as someone saw fit.
-_ON_A_BOARD = re.compile(r"SXM|HBM3|\bG?[HB][1-3]00\b(?! (?:PCIe|NVL))|\bH20\b")
-
-
-@dataclasses.dataclass
-class Links:
-    model: str
-    uuid: str
-    up: set[int] = dataclasses.field(default_factory=set)
-    down: set[int] = dataclasses.field(default_factory=set)
-    all_down: bool = False
-
-
-def _lines(text: str) -> list[tuple[re.Match[str], str]]:
-    """Each line with the heading of its GPU. A heading comes with an empty line."""
-    heading, lines = None, []
-    for line in filter(None, map(str.strip, text.splitlines())):
-        if match := _GPU.fullmatch(line):
-            heading, line = match, ""
-        if smi.lost(line):
-            continue  # the gpu check reports it
-        if heading is None:
-            raise ValueError(f"{line!r} comes before any GPU")
-        lines.append((heading, line))
-    return lines
-
-
-def parse_status(text: str) -> dict[int, Links]:
-    gpus: dict[int, Links] = {}
-    for heading, line in _lines(text):
-        links = gpus.setdefault(int(heading[1]), Links(heading[2], heading[3]))
-        link = _LINK.fullmatch(line)
-        if link and re.fullmatch(r"[0-9.]+ GB/s", link[2]):
-            links.up.add(int(link[1]))
-        elif link and link[2].lower() == "<inactive>":
-            links.down.add(int(link[1]))
-        elif line.lower().endswith("all links are inactive"):
-            links.all_down = True
-        elif line and "does not have or support nvlink" not in line.lower():
-            raise ValueError(repr(line))
-    return gpus
-
-
-def parse_errors(text: str) -> Counters:
-    counters = {}
-    for heading, line in _lines(text):
-        link = _LINK.fullmatch(line)
-        name, _, value = link[2].lower().rpartition(": ") if link else ("", "", "")
-        if link and name in GROWTH and re.fullmatch(r"[0-9]{1,20}", value):
-            counters[int(heading[1]), int(link[1]), name] = int(value)
-    return counters
-
-
-def links_down(gpus: Mapping[int, Links], were_up: Mapping[str, Collection[int]], *, switched: bool) -> dict[int, str]:
-    """What is down on each GPU that should be up: because it was, or because a peer has all of its own."""
-    down = {}
+async def read_links(tool: Tool) -> tuple[dict[int, Links], set[int]]:
+    """The links of each GPU, and the GPUs that are in MIG mode, which need not be among the former."""
+    query = ["--query-gpu=index,mig.mode.current", "--format=csv,noheader"]
+    modes, banner = await ask(tool, query, smi.mig_modes) or ({}, [])
+    if modes and all(modes.values()):
+        return {}, set(modes)
+    gpus = await ask(tool, ["nvlink", "-s"], lambda text: parse_status(text, banner)) or {}
     for index, links in gpus.items():
-        peers = [peer for peer in gpus.values() if peer.model == links.model]
-        # In a virtual machine with half of a mesh, every GPU lacks some links, and not the same number.
-        complete = max((len(peer.up) for peer in peers if not peer.down), default=0)
-        cut_off = switched and len(peers) > 1 and not links.up
-        short = _ON_A_BOARD.search(links.model) and (len(links.up) < complete or cut_off)
-        earlier = set(were_up.get(links.uuid, ()))
-        if links.all_down and (short or earlier):
-            down[index] = "all NVLinks are down"
-        elif numbers := sorted(links.down if short else links.down & earlier):
-            down[index] = f"NVLink {', '.join(map(str, numbers))} down"
-    return down
+        links.mig = modes.get(index, links.mig and not links.up)
+    return gpus, {index for index, mig in modes.items() if mig} | {index for index in gpus if gpus[index].mig}
 
 
-def growing(before: Counters, after: Counters) -> dict[tuple[int, int], str]:
-    return {key[:2]: key[2] for key, count in after.items() if count - before.get(key, count) >= GROWTH[key[2]]}
+def hidden_gpus(host: Host, gpus: Collection[int]) -> int:
+    return max(0, min(host.hidden, len(host.bound_to("nvidia")) - len(gpus)))
 
 
 class NvLink(Recording):
@@ -111,6 +41,8 @@ class NvLink(Recording):
     def __init__(self, config: AgentConfig, policy: Policy) -> None:
         super().__init__(policy)
         self._config = config
+        self._smi = Tool("nvidia-smi")
+        self._hangs = HangCounter(self._smi)
         self._were_up: dict[str, set[int]] = {}  # by UUID
         self._counters: Counters = {}
         self._grew: Collection[tuple[int, int]] = ()
@@ -120,40 +52,60 @@ class NvLink(Recording):
         faulty = {finding.details.gpu.uuid for finding in saved.findings if finding.code == "down"}
         were_up = msgspec.json.decode(saved.cursor or "{}", type=dict[str, set[int]])
         self._were_up = {uuid: links for uuid, links in were_up.items() if same_boot or uuid in faulty}
+        self._hangs.restore(saved)
         return dataclasses.replace(super().restore(saved, same_boot=same_boot), cursor=self._cursor())
 
     def clear(self, finding: pb.Finding) -> None:
         super().clear(finding)
+        self._hangs.clear(finding)
         if finding.code == "down":
             self._were_up.pop(finding.details.gpu.uuid, None)
 
     async def run(self) -> Result:
-        gpus = await ask(["nvlink", "-s"], parse_status) or {}
-        wired = {index: links for index, links in gpus.items() if links.up or links.down or links.all_down}
+        return await self._hangs.count(self._run, self._remembered)
+
+    async def _run(self) -> Result:
+        host = await read_host(self._config.host_root)
+        try:
+            gpus, in_mig_mode = await read_links(self._smi)
+        except NoSource as error:
+            if host.all_passed_through or not (self._were_up or host.bound_to("", "nvidia")):
+                raise NotNeeded(str(error), self._remembered()) from None
+            raise
+        decided = fully_read(gpus, self._were_up) | in_mig_mode
+        wired = [links for links in gpus.values() if links.wired and not links.mig]
         if not wired:
-            raise NoSource("no GPU has NVLink")
-        switched = any((self._config.host_root / "proc/driver/nvidia-nvswitch/devices").glob("*"))
-        down = links_down(wired, self._were_up, switched=switched)
-        if down:
-            for index in await self._in_mig_mode():
-                down.pop(index, None)  # MIG turns a GPU's links off
+            raise self._without_links(gpus, in_mig_mode)
+        # A GPU in MIG mode that is not listed is as good as hidden.
+        hidden = max(hidden_gpus(host, gpus), len(in_mig_mode - gpus.keys()))
+        down = links_down(gpus, self._were_up, switched=host.switched, hidden=hidden)
         if down and boot.is_young(self._config):
             raise NotReady("the node has just booted, and NVLinks may still be training")
         devices = {index: identity.by_index(index, links.uuid) for index, links in gpus.items()}
-        for links in wired.values():
+        for links in wired:
             self._were_up.setdefault(links.uuid, set()).update(links.up)
-        problem = await self._watch_errors() if any(links.up for links in wired.values()) else ""
-        return Result(
-            self.recorded(),
-            cursor=self._cursor(),
+        problem = await self._watch_errors() if any(links.up for links in wired) else ""
+        return dataclasses.replace(
+            self._remembered(),
             suspects=[state("nvlink", "down", devices[i][0], why, details=devices[i][1]) for i, why in down.items()],
             problem=problem,
-            undecided=lambda finding: finding.details.gpu.index not in wired,
+            undecided=lambda finding: finding.details.gpu.index not in decided,
         )
+
+    def _without_links(self, gpus: dict[int, Links], in_mig_mode: set[int]) -> NoSource:
+        others = [links.uuid for links in gpus.values() if not links.mig] if gpus or in_mig_mode else self._were_up
+        if any(self._were_up.get(uuid) for uuid in others):
+            return NoSource("nvidia-smi no longer shows the NVLinks that were up")
+        if sum(links.on_a_board and links.has_prose and not links.mig for links in gpus.values()) > 1:
+            return NoSource("nvidia-smi nvlink printed something new in place of the links of a baseboard")
+        result = dataclasses.replace(
+            self._remembered(), undecided=lambda finding: finding.details.gpu.index not in in_mig_mode
+        )
+        return NotNeeded("MIG turns NVLink off" if in_mig_mode else "no GPU has NVLink", result)
 
     async def _watch_errors(self) -> str:
         try:
-            counters = await ask(["nvlink", "-e"], parse_errors) or {}
+            counters = await ask(self._smi, ["nvlink", "-e"], parse_errors) or {}
         except CannotRun as error:
             return str(error)
         # Training counts errors too.
@@ -165,11 +117,8 @@ class NvLink(Recording):
         self._counters, self._grew = counters, grew
         return ""
 
-    async def _in_mig_mode(self) -> list[int]:
-        def parse(text: str) -> list[int]:
-            return [int(index) for index in re.findall(r"(?m)^(\d{1,3}), Enabled\s*$", text)]
-
-        return await ask(["--query-gpu=index,mig.mode.current", "--format=csv,noheader"], parse) or []
+    def _remembered(self) -> Result:
+        return Result(self.recorded(), cursor=self._cursor())
 
     def _cursor(self) -> str:
         return msgspec.json.encode(self._were_up, order="sorted").decode()

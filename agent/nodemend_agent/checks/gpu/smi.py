@@ -1,13 +1,14 @@
 """Reads what nvidia-smi prints about GPUs. Pure.
 
 Each parser gives verdicts: for a GPU's address and a code, the fault's message, or "" for "checked and fine". A cell
-that says N/A gives no verdict at all. Output that is not understood raises ValueError.
+that says N/A gives no verdict at all. Lines of prose, such as a banner or a warning, are passed over. A row or a
+document that is not understood raises ValueError.
 """
 
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from xml.etree import ElementTree
 
 from nodemend_agent.checks.gpu.identity import PCI, Gpu, address
@@ -32,9 +33,28 @@ REMAP_FIELDS = ("gpu_bus_id", *(f"remapped_rows.{f}" for f in ("correctable", "u
 UUID = r"GPU-[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
 _LOST = re.compile(rf"Unable to determine the device handle for (?i:gpu) ?(?:\d+: )?({PCI}): (.*)")
+_DENIED = re.compile(r"Insufficient Permissions|blocked by the operating system", re.IGNORECASE)
+# What stands in place of a value. The CSV puts most of these in brackets, and the XML none.
+_NO_VALUE = re.compile(
+    r"|\[.*|n/a|err!|(function )?not (supported|found|available)|insufficient permissions|gpu is lost|.*deprecated.*"
+)
 _HARDWARE_SLOWDOWN = 0x8 | 0x40 | 0x80  # general, thermal, power brake
 _FLAGS = {"Yes": True, "1": True, "Active": True, "No": False, "0": False, "Not Active": False}
-_ACTIONS = {"None": False, "Reset": True, "Reboot": True, "Drain P2P": True, "Drain and Reset": True}
+# Whether an action asks for a reset or a reboot. An IMEX domain spans many nodes, and is not this GPU's fault.
+_ACTIONS = {
+    "none": False,
+    "recover imex domain": False,
+    "reset": True,
+    "bus reset": True,
+    "gpu reset required": True,
+    "gpu requires reset": True,
+    "reboot": True,
+    "system reboot": True,
+    "os reboot": True,
+    "node reboot required": True,
+    "drain p2p": True,
+    "drain and reset": True,
+}
 _MESSAGES = {
     "ecc-uncorrected": "uncorrected ECC errors since the driver loaded",
     "remap-pending": "a row remap waits for a reset",
@@ -65,10 +85,12 @@ _XML_UNCORRECTED = [
 class Survey:
     rows: dict[Gpu, dict[str, str]] = dataclasses.field(default_factory=dict)
     verdicts: Verdicts = dataclasses.field(default_factory=dict)
+    prose: list[str] = dataclasses.field(default_factory=list)
 
 
 def lost(text: str) -> Verdicts:
-    return {(address(match[1]), "lost"): match[0].strip() for match in _LOST.finditer(text)}
+    matches = [match for match in _LOST.finditer(text) if not _DENIED.search(match[2])]
+    return {(address(match[1]), "lost"): match[0].strip() for match in matches}
 
 
 def invalid_field(text: str) -> str | None:
@@ -80,9 +102,17 @@ def number(cell: str | None) -> int | None:
     return int(cell) if cell and re.fullmatch(r"[0-9]{1,9}", cell) else None
 
 
+def temperature(cell: str) -> int | None:
+    """Driver 620 prints hundredths of a degree."""
+    return number(cell.partition(".")[0])
+
+
 def query(text: str, fields: Sequence[str]) -> Survey:
-    survey = Survey(verdicts=lost(text))
-    for row in _rows(text, fields):
+    rows, prose = _rows(text, fields)
+    survey = Survey(verdicts=lost(text), prose=prose)
+    if prose and not (rows or survey.verdicts):
+        raise ValueError(repr(prose[0]))
+    for row in rows:
         if not re.fullmatch(PCI, row["pci.bus_id"]):
             raise ValueError(f"{row['pci.bus_id']!r} is not a PCI address")
         at, index = address(row["pci.bus_id"]), number(row["index"])
@@ -94,16 +124,16 @@ def query(text: str, fields: Sequence[str]) -> Survey:
         survey.rows[Gpu(at, index, row["uuid"] if row["uuid"].startswith("GPU-") else "")] = row
         errors = number(row.get("ecc.errors.uncorrected.volatile.total"))
         mask = re.fullmatch(r"0x[0-9A-Fa-f]{16}", row.get("clocks_throttle_reasons.active", ""))
-        wants_reset = "[GPU requires reset]" in row.values() or _ACTIONS.get(row.get("gpu_recovery_action", ""))
         _note(survey.verdicts, at, "ecc-uncorrected", [None if errors is None else errors > 0])
         _note(survey.verdicts, at, "slowdown", [bool(int(mask[0], 16) & _HARDWARE_SLOWDOWN) if mask else None])
-        _note(survey.verdicts, at, "reset-required", [wants_reset])
+        _note(survey.verdicts, at, "reset-required", ["[GPU requires reset]" in row.values() or None])
+        _note_action(survey.verdicts, at, row.get("gpu_recovery_action", ""))
     return survey
 
 
 def remaps(text: str) -> Verdicts:
     verdicts: Verdicts = {}
-    for row in _rows(text, REMAP_FIELDS):
+    for row in _rows(text, REMAP_FIELDS)[0]:
         if not re.fullmatch(rf"{PCI}(,\d+){{2}}(,(Yes|No|0|1)){{2}}|{PCI},.*(N/A|\]).*", ",".join(row.values())):
             raise ValueError(f"{', '.join(row.values())!r} is not an address, two counts and two flags")
         _note(verdicts, address(row["gpu_bus_id"]), "remap-pending", [_FLAGS.get(row["remapped_rows.pending"])])
@@ -113,14 +143,8 @@ def remaps(text: str) -> Verdicts:
 
 def details(text: str) -> Verdicts:
     """From `nvidia-smi -q -x`."""
-    try:
-        log = ElementTree.fromstring(_LOST.sub("", text).strip())
-    except ElementTree.ParseError as error:
-        raise ValueError(str(error)) from None
-    if log.tag != "nvidia_smi_log":
-        raise ValueError(f"the document is a {log.tag}")
     verdicts: Verdicts = {}
-    for gpu in log.iterfind("gpu"):
+    for gpu in _document(text).iterfind("gpu"):
         if not re.fullmatch(PCI, gpu.get("id", "")):
             raise ValueError("a GPU has no PCI address")
         at = address(gpu.get("id", ""))
@@ -128,15 +152,29 @@ def details(text: str) -> Verdicts:
             _note(verdicts, at, code, [_FLAGS.get(gpu.findtext(path, "").strip()) for path in paths])
         counts = [number(gpu.findtext(path, "").strip()) for path in _XML_UNCORRECTED]
         _note(verdicts, at, "ecc-uncorrected", [count > 0 for count in counts if count is not None])
-        _note(verdicts, at, "reset-required", [_ACTIONS.get(gpu.findtext("gpu_recovery_action", "").strip())])
+        _note_action(verdicts, at, gpu.findtext("gpu_recovery_action", ""))
+        verdicts |= {(at, code): message for code, message in _fabric(gpu).items()}
     return verdicts
 
 
-def processes(text: str) -> Counter[str]:
-    """The number on each GPU, by UUID."""
-    return Counter(
-        row["gpu_uuid"] for row in _rows(text.replace("No running processes found", ""), ("gpu_uuid", "pid"))
-    )
+def reports_fabric(text: str) -> bool:
+    """Whether `nvidia-smi -q -x` says anything about the fabric, even that there is none."""
+    return _document(text).find("gpu/fabric") is not None
+
+
+def processes(text: str, banner: Collection[str] = ()) -> Counter[str] | None:
+    """The number on each GPU, by UUID, or None if a line that is not in `banner` may stand for a process."""
+    rows, prose = _rows(text, ("gpu_uuid", "pid"))
+    if any(line not in (*banner, "No running processes found") and not line.startswith("WARNING: ") for line in prose):
+        return None
+    return Counter(row["gpu_uuid"] for row in rows)
+
+
+def mig_modes(text: str) -> tuple[dict[int, bool], list[str]]:
+    """Whether each GPU is in MIG mode, by index, and the prose around that answer."""
+    rows, prose = _rows(text, ("index", "mode"))
+    modes = {index: _word(row["mode"]) == "enabled" for row in rows if (index := number(row["index"])) is not None}
+    return modes, prose if modes else []
 
 
 def merge(verdicts: Verdicts, more: Verdicts) -> None:
@@ -150,12 +188,73 @@ def _note(verdicts: Verdicts, at: str, code: str, flags: Sequence[bool | None]) 
         merge(verdicts, {(at, code): _MESSAGES[code] if any(flags) else ""})
 
 
-def _rows(text: str, fields: Sequence[str]) -> list[dict[str, str]]:
-    rows = []
-    for line in _LOST.sub("", text).splitlines():
-        if line.strip() and not line.startswith("WARNING: "):
-            cells = [cell.strip() for cell in line.split(",")]
-            if len(cells) != len(fields):
-                raise ValueError(f"expected {len(fields)} cells in {line!r}")
+def _note_action(verdicts: Verdicts, at: str, cell: str) -> None:
+    action = _word(cell)
+    if action in _ACTIONS:
+        _note(verdicts, at, "reset-required", [_ACTIONS[action]])
+        merge(verdicts, {(at, "unknown-action"): ""})
+        return
+    is_error = _NO_VALUE.fullmatch(action) or action in ("unknown error", "timeout")
+    if action[:1].isalpha() and not (is_error or _is_piece_of("none", action)):
+        message = f"the driver asks for the recovery action {cell.strip()!r}; look it up in the manual of nvidia-smi"
+        merge(verdicts, {(at, "unknown-action"): message})
+
+
+def _fabric(gpu: ElementTree.Element) -> dict[str, str]:
+    """A GPU behind NVSwitches has to register with Fabric Manager, and until it has, every CUDA call fails."""
+    state, status = gpu.findtext("fabric/state", "").strip(), gpu.findtext("fabric/status", "").strip()
+    fine = {"fabric-stuck": "", "fabric-failed": ""}
+    # MIG does not use NVLink, and the host of virtual GPUs registers a GPU only for a virtual machine that needs it.
+    in_mig_mode = _word(gpu.findtext("mig_mode/current_mig", "")) == "enabled"
+    hosts_vgpus = _word(gpu.findtext("gpu_virtualization_mode/virtualization_mode", "")) == "host vgpu"
+    if in_mig_mode or hosts_vgpus or _word(state) == "not supported":
+        return fine
+    if _word(state) in ("in progress", "not started"):
+        advice = "start nvidia-fabricmanager, or read its log if it is running"
+        return {"fabric-stuck": f"the GPU's fabric state is still {state}, so CUDA cannot start; {advice}"}
+    if _word(state) != "completed":
+        return {}
+    # The driver completes with Not Supported when the GPU has no link to register over.
+    if _word(status) in ("success", "nvml success", "not supported", "nvml error not supported"):
+        return fine
+    if _NO_VALUE.fullmatch(_word(status)) or _is_piece_of("success", _word(status)):
+        return {"fabric-stuck": ""}
+    return fine | {"fabric-failed": f"the GPU's registration with the NVLink fabric failed: {status}"}
+
+
+def _word(cell: str) -> str:
+    """The value in one spelling, without a remark after it such as `[Deprecated; see ...]`."""
+    return re.sub(r"(?<=\S) \[.*", "", cell.strip()).lower().replace("_", " ")
+
+
+def _is_piece_of(word: str, value: str) -> bool:
+    """Whether the value is that word cut short or damaged, and so not another word."""
+    letters = iter(word)
+    return all(letter in letters for letter in re.sub("[^a-z]", "", value))
+
+
+def _document(text: str) -> ElementTree.Element:
+    # A job chooses the name of its process, which need not be valid XML.
+    lines = [line.strip() for line in re.sub("<process_name>.*</process_name>", "", text).splitlines()]
+    markup = "\n".join(line for line in lines if line.startswith("<") or re.search(r"</\w+>$", line))
+    start, end = markup.find("<nvidia_smi_log"), markup.rfind("</nvidia_smi_log>")
+    if min(start, end) < 0:
+        raise ValueError("there is no whole nvidia_smi_log")
+    try:
+        return ElementTree.fromstring(markup[start:end] + "</nvidia_smi_log>")
+    except ElementTree.ParseError as error:
+        raise ValueError(str(error)) from None
+
+
+def _rows(text: str, fields: Sequence[str]) -> tuple[list[dict[str, str]], list[str]]:
+    """The rows, and the lines of prose. A row starts with an index, or has a GPU's address or UUID as a cell."""
+    rows, prose = [], []
+    for line in filter(None, map(str.strip, _LOST.sub("", text).splitlines())):
+        cells = [cell.strip() for cell in line.split(",")]
+        if not (re.match(r"[0-9]{1,3},", line) or any(re.fullmatch(f"{PCI}|{UUID}", cell) for cell in cells)):
+            prose.append(line)
+        elif len(cells) == len(fields):
             rows.append(dict(zip(fields, cells, strict=True)))
-    return rows
+        else:
+            raise ValueError(f"expected {len(fields)} cells in {line!r}")
+    return rows, prose

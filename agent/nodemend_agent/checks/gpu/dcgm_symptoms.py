@@ -1,0 +1,157 @@
+"""Gives each of DCGM's incidents a symptom, by its error and by what the hardware should have. Pure."""
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from nodemend.policy import Policy
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent.checks.gpu import fabric
+from nodemend_agent.checks.gpu.incidents import Incident
+from nodemend_agent.checks.gpu.links import GROWTH, Links, links_down
+
+Totals = dict[tuple[str, str, str], int]  # by group, entity and counter
+
+SERIOUS = ("failure", "worn-out", "service-down")
+NEED_HARDWARE = ("NVLINK_DOWN", "IMEX_UNHEALTHY", "FABRIC_PROBE_STATE")
+# Any other known error is a warning. That includes the bit error rates, whose limits healthy GB200 systems exceed.
+_SYMPTOMS = {
+    "VOLATILE_DBE_DETECTED": "failure",
+    "PENDING_ROW_REMAP": "failure",
+    "NVLINK_CRC_ERROR_THRESHOLD": "failure",
+    "NVSWITCH_FATAL_ERROR": "failure",
+    "FABRIC_ROUTE_UNHEALTHY": "failure",
+    "RETIRED_PAGES_LIMIT": "worn-out",
+    "RETIRED_PAGES_DBE_LIMIT": "worn-out",
+    "FAULTY_MEMORY": "worn-out",
+    "SRAM_THRESHOLD": "worn-out",
+    "UNCORRECTABLE_ROW_REMAP_LIMIT": "needs-a-look",
+    "FABRIC_DEGRADED": "needs-a-look",
+    "CONNECTX_FATAL": "needs-a-look",
+}
+_XIDS = {"FALLEN_OFF_BUS": 79, "CONTAINED_ERROR": 94, "UNCONTAINED_ERROR": 95}
+_RECOVERY_ACTIONS = {0: "harmless", 5: "warning"} | dict.fromkeys((1, 2, 3, 4, 6, 7), "failure")  # 5 is IMEX's
+# DCGM 4.6 reports these counters' totals since the driver loaded. Its other counts are those of the last minute.
+_TOTALS = {
+    "crc": GROWTH["crc errors"],
+    "replayerrorcounter": GROWTH["replay errors"],
+    "recoveryerrorcounter": GROWTH["recovery errors"],
+    "failedeventscounter": GROWTH["link recovery failed events"],
+}
+_MANY_IN_A_MINUTE = 100
+_MULTI_NODE = re.compile(r"\b(?:GB|VR)[0-9]00\b")  # the GPUs whose NVLink domain spans a rack
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """What nvidia-smi and the host say about the GPUs that DCGM complains of."""
+
+    gpus: Mapping[int, Links] = dataclasses.field(default_factory=dict)
+    switched: bool = False
+    comparable: bool = True
+    """Whether nvidia-smi answered, or is absent, and its indexes are DCGM's ids. In a job's cgroup they are not."""
+    reports_fabric: bool = False
+    imex_enabled: bool = False
+
+
+def totals(incidents: Sequence[Incident]) -> Totals:
+    return {(each.group, each.entity, each.name): each.number for each in incidents if _is_total(each)}
+
+
+def xid_symptom(xid: int, policy: Policy) -> str:
+    """It is never harsher than the policy's verdict on the kernel's line."""
+    fault = policy.judge(pb.Finding(kind="xid", code=str(xid)))
+    if fault.level == pb.LEVEL_NOTICE:
+        return "warning"
+    return "failure" if fault.remedy in (pb.REMEDY_RESTART, pb.REMEDY_REPLACE) else "needs-a-look"
+
+
+def symptoms(incidents: Sequence[Incident], hardware: Hardware, before: Totals, policy: Policy) -> list[str]:
+    """One for each incident. `before` has the totals of the last run."""
+    links = _link_symptoms(incidents, hardware)
+    result = []
+    for incident in incidents:
+        match incident.error:
+            case "":
+                # A new overall word may as well mean that all is fine.
+                mild = incident.word != "Failure" if incident.system == "overall" else incident.word == "Warning"
+                symptom = "warning" if mild else "needs-a-look"
+            case "XID_ERROR" | "FALLEN_OFF_BUS" | "CONTAINED_ERROR" | "UNCONTAINED_ERROR":
+                symptom = xid_symptom(_XIDS.get(incident.error, incident.number), policy)
+            case "ROW_REMAP_FAILURE":  # as a warning it stands for Xid 64, and as a failure for the GPU's own flag
+                symptom = xid_symptom(64, policy) if incident.word == "Warning" else "worn-out"
+            case "FIELD_THRESHOLD_DBL":  # a Grace CPU: at its power limit it is merely busy
+                symptom = "failure" if (incident.system, incident.word) == ("thermal", "Failure") else "warning"
+            case "GPU_RECOVERY":
+                symptom = _RECOVERY_ACTIONS.get(incident.number, "needs-a-look")
+            case "NVLINK_DOWN":  # an NVSwitch has ports that lead nowhere, so only the GPU's end of a link counts
+                symptom = "warning" if incident.gpu is None else links[incident.gpu]
+            case "NVLINK_ERROR_CRITICAL":
+                symptom = _counter_symptom(incident, before)
+            case "IMEX_UNHEALTHY":
+                symptom = _imex_symptom(incident, hardware)
+            case "FABRIC_PROBE_STATE":
+                symptom = _fabric_symptom(incident, hardware)
+            case error:
+                symptom = _SYMPTOMS.get(error, "warning")
+        result.append(symptom)
+    return result
+
+
+def _link_symptoms(incidents: Sequence[Incident], hardware: Hardware) -> dict[int, str]:
+    """The links that DCGM calls down are judged by the rules of the nvlink check."""
+    down = defaultdict(set)
+    for incident in incidents:
+        if incident.error == "NVLINK_DOWN" and incident.gpu is not None:
+            down[incident.gpu].add(incident.number)
+    if not hardware.comparable:
+        return dict.fromkeys(down, "warning")
+    gpus = {
+        index: dataclasses.replace(
+            links, up=links.up - down.get(index, set()), down=links.down | down.get(index, set())
+        )
+        for index, links in hardware.gpus.items()
+    }
+    broken = links_down(gpus, {}, switched=hardware.switched)
+    result = {}
+    for index, numbers in down.items():
+        if index in gpus:
+            result[index] = "failure" if index in broken else "harmless"
+        else:  # a missing bridge or a peer in MIG mode takes several links down, or a card's only one
+            result[index] = "failure" if len(numbers) == 1 and numbers != {0} else "warning"
+    return result
+
+
+def _is_total(incident: Incident) -> bool:
+    return incident.error == "NVLINK_ERROR_CRITICAL" and (incident.name.endswith("counter") or "crc" in incident.name)
+
+
+def _counter_symptom(incident: Incident, before: Totals) -> str:
+    if not _is_total(incident):  # DCGM fails a link for a single replay
+        return "failure" if incident.number >= _MANY_IN_A_MINUTE else "warning"
+    growth = incident.number - before.get((incident.group, incident.entity, incident.name), incident.number)
+    if any(word in incident.name and growth >= limit for word, limit in _TOTALS.items()):
+        return "failure"
+    return "warning" if growth > 0 else "harmless"
+
+
+def _imex_symptom(incident: Incident, hardware: Hardware) -> str:
+    """Never a fault. Kubernetes' DRA driver and many Slurm prologs start IMEX for each job, so it is down in between.
+
+    The state of the domain is that of other nodes.
+    """
+    if hardware.gpus and not any(_MULTI_NODE.search(links.model) for links in hardware.gpus.values()):
+        return "harmless"
+    return "needs-a-look" if hardware.gpus and hardware.imex_enabled and incident.name == "daemon" else "warning"
+
+
+def _fabric_symptom(incident: Incident, hardware: Hardware) -> str:
+    links = None if incident.gpu is None else hardware.gpus.get(incident.gpu)
+    if incident.name == "nvmltooold" or (links and (links.mig or fabric.NO_FABRIC.search(links.model))):
+        return "harmless"
+    if hardware.reports_fabric or not hardware.comparable:
+        return "warning"  # the gpu check judges the same state, and also knows the status behind it
+    return {"failed": "failure", "notstarted": "service-down", "inprogress": "warning"}.get(
+        incident.name, "needs-a-look"
+    )

@@ -1,0 +1,46 @@
+"""When a GPU that has not registered with the NVLink fabric is no fault."""
+
+import os
+import re
+from pathlib import Path
+
+from nodemend.config import AgentConfig
+from nodemend_agent import boot, sysfs
+
+# Cards and single Grace Hopper modules have no NVSwitch to register with.
+NO_FABRIC = re.compile(r"PCIe|\bNVL\b|\bGH200\b", re.IGNORECASE)
+_SETTINGS = "usr/share/nvidia/nvswitch/fabricmanager.cfg"
+_STAT = re.compile(r"\d+ \(nv-fabricmanage\)(?: \S+){19} (\d+) ")  # the kernel keeps 15 bytes of a name
+
+
+def registers_on_demand(root: Path) -> bool:
+    """In Fabric Manager's shared and vGPU modes, a GPU is In Progress until its partition is activated."""
+    files = [root / _SETTINGS, root / "run/nvidia/driver" / _SETTINGS]  # the second is the GPU Operator's
+    return any(re.search(r"(?m)^FABRIC_MODE *= *[12]\b", sysfs.text(file)) for file in files)
+
+
+class RestartGrace:
+    """Allows as much time after a driver reload or a start of Fabric Manager as after a boot."""
+
+    def __init__(self, config: AgentConfig) -> None:
+        self._config = config
+        self._driver_reloaded = False
+        self._stuck_since: float | None = None  # an uptime
+
+    def driver_is_away(self) -> None:
+        self._driver_reloaded, self._stuck_since = True, None
+
+    def registered(self) -> None:
+        self._driver_reloaded, self._stuck_since = False, None
+
+    def applies(self) -> bool:
+        """Called for each run that finds a GPU unregistered. It reads every process's status, so it blocks."""
+        root, grace = self._config.host_root, self._config.boot_grace
+        if (now := boot.uptime(root)) is None:
+            return False
+        if self._stuck_since is None:
+            self._stuck_since = now
+        if now - self._stuck_since >= grace:
+            return False  # a Fabric Manager that keeps crashing has always just started
+        stats = filter(None, (_STAT.match(sysfs.text(each / "stat")) for each in root.glob("proc/[0-9]*")))
+        return self._driver_reloaded or any(now - int(stat[1]) / os.sysconf("SC_CLK_TCK") < grace for stat in stats)

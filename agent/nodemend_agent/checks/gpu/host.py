@@ -1,0 +1,73 @@
+"""What the host's own files say about its GPUs, without asking the driver."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+from nodemend_agent import sysfs
+from nodemend_agent.checks.gpu import identity
+from nodemend_agent.threads import in_thread
+
+_OPEN_DRIVERS = re.compile("nouveau|nova", re.IGNORECASE)  # neither runs CUDA
+_3D_CONTROLLER = "0x0302"  # the PCI class of a GPU that drives no display
+# The A40, the A10, the A2 and A16, and the L40 can also be VGA controllers.
+_DATA_CENTRE_DEVICES = {"0x2235", "0x2236", "0x25b6", "0x26b5"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Host:
+    drivers: dict[str, str]
+    """By the address of each GPU on the PCI bus."""
+    data_centre: set[str]
+    """The GPUs that are there to compute, and not for a display."""
+    hidden: int
+    """How many GPUs nvidia-smi may leave out because this process has no access to them."""
+    in_job: bool
+    switched: bool
+    """Whether the driver has NVSwitches. It has none from NVLink 5 on, where they are not on the PCI bus."""
+
+    def bound_to(self, *drivers: str) -> set[str]:
+        return {at for at, driver in self.drivers.items() if driver in drivers}
+
+    @property
+    def on_open_driver(self) -> set[str]:
+        return {at for at, driver in self.drivers.items() if _OPEN_DRIVERS.match(driver)}
+
+    @property
+    def passed_through(self) -> set[str]:
+        """The GPUs that are bound to a driver such as vfio-pci, for a virtual machine."""
+        return self.drivers.keys() - self.bound_to("", "nvidia") - self.on_open_driver
+
+    @property
+    def all_passed_through(self) -> bool:
+        return bool(self.passed_through) and not self.bound_to("", "nvidia")
+
+
+async def read_host(root: Path) -> Host:
+    return await in_thread(lambda: _read(root))
+
+
+def _read(root: Path) -> Host:
+    drivers = identity.on_the_bus(root)
+    in_job = "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ  # as in a prolog
+    return Host(
+        drivers,
+        data_centre={at for at in drivers if _is_for_computing(root / "sys/bus/pci/devices" / at)},
+        hidden=_hidden(root, list(drivers.values()).count("nvidia"), in_job=in_job),
+        in_job=in_job,
+        switched=any((root / "proc/driver/nvidia-nvswitch/devices").glob("*")),
+    )
+
+
+def _is_for_computing(device: Path) -> bool:
+    is_3d = sysfs.text(device / "class").startswith(_3D_CONTROLLER)
+    return is_3d or sysfs.text(device / "device") in _DATA_CENTRE_DEVICES
+
+
+def _hidden(root: Path, gpus: int, *, in_job: bool) -> int:
+    nodes = list((root / "dev").glob("nvidia[0-9]*"))
+    if in_job and sum(node.is_char_device() for node in nodes) < gpus:
+        return gpus  # the device nodes cannot show which of them the job was given
+    # access(2) obeys a device cgroup as open(2) does, and does not wake the GPU.
+    return sum(not os.access(node, os.R_OK) for node in nodes)

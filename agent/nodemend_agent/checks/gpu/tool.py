@@ -1,0 +1,83 @@
+"""Runs a GPU's tool, which can hang inside the driver, where no signal ends it."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+
+from nodemend.v1 import fault_pb2 as pb
+from nodemend_agent import programs
+from nodemend_agent.checks.base import CannotRun, Result, state
+
+HUNG_RUNS = 3  # in a row, which make a fault
+RETRY_SECONDS = 30.0
+
+
+class Tool:
+    """One check's use of a program. Every call returns, and none starts a process while an earlier one is left."""
+
+    def __init__(self, program: str) -> None:
+        self.program = program
+        self.hung_calls = 0
+        self._call: asyncio.Task[programs.Output] | None = None
+
+    async def run(self, arguments: Sequence[str], patience: float) -> programs.Output:
+        try:
+            if self._call:
+                await self._wait(self._call, patience)
+            self._call = asyncio.create_task(programs.run([self.program, *arguments], patience, with_children=True))
+            # Nobody reads the result of a call that hung, and asyncio would log that.
+            self._call.add_done_callback(lambda call: call.cancelled() or call.exception())
+            await self._wait(self._call, patience)
+            return self._call.result()
+        except programs.Hung:
+            self.hung_calls += 1
+            raise
+        except asyncio.CancelledError:
+            if self._call:
+                self._call.cancel()
+            raise
+
+    async def _wait(self, call: asyncio.Task[programs.Output], patience: float) -> None:
+        await asyncio.wait([call], timeout=patience)
+        if not call.done():
+            raise programs.Hung(self.program, patience)
+
+
+class HangCounter:
+    """Gives the finding `tool-hangs` when a call has hung in each of a check's last runs."""
+
+    def __init__(self, tool: Tool) -> None:
+        self._tool = tool
+        self._runs = 0
+
+    def restore(self, saved: Result) -> None:
+        self._runs = HUNG_RUNS if any(map(_is_hang, saved.findings)) else 0
+
+    def clear(self, finding: pb.Finding) -> None:
+        if _is_hang(finding):
+            self._runs = 0
+
+    async def count(self, run: Callable[[], Awaitable[Result]], remembered: Callable[[], Result]) -> Result:
+        """Runs the check. `remembered` gives its cursor and recorded events, for a run that has no result."""
+        hung_before, was_fault = self._tool.hung_calls, self._runs >= HUNG_RUNS
+        try:
+            result = await run()
+        except CannotRun as error:
+            if self._tool.hung_calls == hung_before and not was_fault:
+                self._runs = 0
+                raise
+            result = dataclasses.replace(remembered(), problem=str(error), again_in=RETRY_SECONDS)
+        if self._tool.hung_calls == hung_before:
+            self._runs = 0
+            return dataclasses.replace(result, disproved=lambda finding: _is_hang(finding) or result.disproved(finding))
+        self._runs += 1
+        findings = list(result.findings)
+        if self._runs >= HUNG_RUNS:
+            advice = "look for NVRM lines in the kernel log, and restart the node if the driver is stuck"
+            message = f"{self._tool.program} has hung in {HUNG_RUNS} runs in a row; {advice}"
+            findings.append(state("gpu", "tool-hangs", "", message))
+        return dataclasses.replace(result, findings=findings, again_in=RETRY_SECONDS)
+
+
+def _is_hang(finding: pb.Finding) -> bool:
+    return finding.code == "tool-hangs"
