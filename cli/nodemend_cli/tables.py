@@ -80,6 +80,7 @@ def faults(listed: Sequence[Fault], names: Mapping[str, str], exact: bool = Fals
     when = _when(exact)
     columns = {
         "NODE": [names.get(fault.node, "") for fault in listed],
+        "BOOT": [str(fault.boot or "") for fault in listed],
         "LEVEL": [word(fault, "level") for fault in listed],
         "REMEDY": [word(fault, "remedy") for fault in listed],
         "FAULT": [fault.id for fault in listed],

@@ -4,12 +4,13 @@ from nodemend.v1.fault_pb2 import Verdict
 from nodemend_cli.output import emit
 
 
-def show(verdict: Verdict, output: str, if_clean: str) -> None:
+def show(verdict: Verdict, output: str, if_clean: str, *, name_nodes: bool = False) -> None:
     if output != "table":
         emit(verdict, output, only="" if verdict.checks else "faults")
         return
     from nodemend_cli import tables
 
-    tables.show(tables.faults(verdict.faults, {}) if verdict.faults else if_clean)
+    names = {fault.node: fault.node for fault in verdict.faults if name_nodes}
+    tables.show(tables.faults(verdict.faults, names) if verdict.faults else if_clean)
     if verdict.checks:
         tables.show("", tables.checks(verdict.checks))

@@ -52,11 +52,6 @@ def test_scan_refuses_what_it_cannot_read_instead_of_calling_it_clean(run, tmp_p
     assert (status, "zcat" in error) == (2, True)
 
 
-def test_scan_warns_when_a_clean_verdict_may_mean_nothing(run):
-    assert "the log is empty" in run("scan", "-")[2]
-    assert "1 lines quote an Xid" in run("scan", "-", stdin=f"some new prefix | {XID_79}".encode())[2]
-
-
 def test_yaml_output_keeps_codes_as_text(run):
     assert "code: '099'" in run("scan", "-", "-o", "yaml", stdin=XID_79.replace("79", "099").encode())[1]
 

@@ -11,6 +11,7 @@ from nodemend.policy import serious
 from nodemend.v1.fault_pb2 import Verdict
 from nodemend_cli import options
 from nodemend_cli.help import examples
+from nodemend_cli.output import warn
 from nodemend_cli.verdicts import show
 
 
@@ -18,6 +19,7 @@ from nodemend_cli.verdicts import show
     epilog=examples(
         "dmesg | nodemend scan -",
         "journalctl -k -b -1 | nodemend scan - # The boot before this one",
+        "pdsh -w 'gpu[01-64]' dmesg | nodemend scan -",
         "nodemend scan /var/log/kern.log -o json",
     )
 )
@@ -27,7 +29,8 @@ from nodemend_cli.verdicts import show
 def scan(file: str, policy_file: Path | None, output: str) -> None:
     """Judge a saved dmesg, journal, syslog or /dev/kmsg dump.
 
-    Exits 0 when nothing is above a notice, 1 when something is, and 2 when the log cannot be read.
+    Each host and each boot in it is judged apart. Exits 1 when something is above a notice, or else 2 when the log or
+    a part of it cannot be read, or else 0.
     """
     from nodemend_agent.checks.kernel_log.scan import scan as scan_log
 
@@ -39,12 +42,11 @@ def scan(file: str, policy_file: Path | None, output: str) -> None:
             result = scan_log(log, policy)
     except OSError as error:
         raise NodemendError(f"cannot read {file}: {error.strerror}") from None
-    if not result.lines:
-        click.echo("warning: the log is empty, which proves nothing; dmesg and journalctl -k may need root", err=True)
-    if result.doubtful:
-        click.echo(
-            f"warning: {result.doubtful} lines quote an Xid but are not the kernel's, or in no known format", err=True
-        )
-    verdict = Verdict(faults=policy.judge_all(result.findings))
-    show(verdict, output, f"No faults found in {result.lines} lines.")
-    sys.exit(1 if serious(verdict.faults) else 0)
+    faults = result.faults(policy)
+    unread = any(doubt.unread for doubt in result.doubts)
+    clean = f"No faults found in {result.lines} lines."
+    nothing = "No verdict; see the warnings." if result.doubts else clean
+    show(Verdict(faults=faults), output, nothing, name_nodes=result.names_matter)
+    for doubt in result.doubts:  # last, so that a long table does not push them off the screen
+        warn(doubt.text)
+    sys.exit(1 if serious(faults) else 2 if unread else 0)

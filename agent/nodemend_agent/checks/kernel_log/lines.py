@@ -1,5 +1,10 @@
-"""Takes the kernel's own words out of /dev/kmsg records and out of dmesg, journal and syslog lines."""
+"""Takes the kernel's own words out of /dev/kmsg records and out of dmesg, journal and syslog lines.
 
+A job chooses its name, its paths and what it sends to syslog, and all of them can imitate a prefix. So a line is read
+from the left, the first format that fits decides who wrote it, and no other format is looked for in its message.
+"""
+
+import enum
 import functools
 import re
 from collections.abc import Callable
@@ -7,87 +12,249 @@ from typing import NamedTuple
 
 import msgspec
 
+from nodemend_agent.checks.kernel_log import kernel_words
+
 MAX_LINE_BYTES = 1 << 14  # twice the largest kernel record
 
-_RECORD = re.compile(r"(\d{1,5}),(\d{1,20}),(\d{1,20}),[^;\s]*;")
 # The kernel's own, in printable ASCII with no escape. It gives the sequence number, the time and the text.
 _PLAIN_RECORD = re.compile(r"[0-7],([0-9]{1,20}),([0-9]{1,20}),[!-:<-~]*;([ -\[\]-~]{1,1024})(?<! )")
 # That, or one of the lines such as " SUBSYSTEM=pci" that follow a device's record. It gives the text.
 PLAIN_LINE = re.compile(r"(?:[0-7],[0-9]{1,20},[0-9]{1,20},[!-:<-~]*;| (?=[A-Z_]+=\S*$))([ -\[\]-~]{1,1024})(?<! )")
 _ESCAPE = re.compile(rb"\\x([0-9a-f]{2})")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PRIORITY = re.compile(r"<(\d{1,3})>(?:1 \S+ \S+ kernel \S+ \S+ (?:- |\[.*?\] ))?")  # dmesg -r, RFC 3164 and 5424
-_JOURNAL_INDENT = " " * 16
-_LABEL = re.compile(r"[\w.-]+: ?(?=\[)")  # from pdsh, srun -l or grep -n, in front of dmesg's time
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-9;?=!]*[A-Za-z]|[()][0B]|[78Mc])")
+_ALIGNED_NUMBER = re.compile(r"^(\S*[:-])? *(\d+[:-])\t")  # grep -nT
+_INDENT = " " * 14  # dmesg and journalctl indent a message's further lines by the width of the prefix
 _REPEATED = re.compile(r"message repeated \d+ times: \[ (.*)\]")  # rsyslog
 _HOLE = re.compile(b"\0{4,}")
-_STRAY = "".join(map(chr, range(33))) + "\x7f\ufeff\ufffd"
-_PREFIXES = re.compile(
-    r"""(?:
-        kern\ *:\w+\ *:\ +                           # dmesg -x
-      | \[\ *(?P<uptime>\d{1,10}\.\d{1,9})\]\ *      # dmesg
-      | \[[^\]\d]{0,24}\d[^\]]{0,40}\]\ *            # dmesg -T in any language, -H, -d, and the caller's id
-      | \d{4}-\d\d-\d\dT[\d:.,+Z-]+\ +               # dmesg --time-format iso
-    )*""",
+# dmesg prints a carriage return in a file's name as it is.
+_RETURN_IN_MESSAGE = re.compile(rb"^[^\r\n\]]{0,200}\d>?\] [^\r\n]{0,1024}\r[^\n]{0,1024}\n", re.MULTILINE)
+_STRAY = "".join(map(chr, range(33))) + "\x7f\ufffd"
+# Mail, chat and ticket systems put these in place of a space, or between letters.
+_SPACES = dict.fromkeys([0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ") | dict.fromkeys(
+    [0xAD, *range(0x200B, 0x2010), *range(0x202A, 0x202F), 0x2060, 0xFEFF], ""
+)
+
+_LEVEL = r"(?:emerg|alert|crit|err|warn|warning|notice|info|debug)"
+_TIME = r"\d\d?:\d\d:\d\d(?:\.\d{1,9})?"
+_ISO_TIME = rf"\d{{4}}-\d\d-\d\dT{_TIME}(?:Z|[+-]\d\d:?\d\d)?"
+_DMESG_ISO_TIME = r"\d{4}-\d\d-\d\dT[\d:]{8},[\d:+Z-]+"  # only dmesg writes a comma
+_NAME_IN_DATE = r"[^\s:\[\]/'\"-]{1,12}"  # of a day or a month, in any language
+_SYSLOG_TIME = rf"""(?:
+    {_ISO_TIME}
+  | \ ?(?:{_NAME_IN_DATE}\ +){{1,2}}\d\d?,?\ +(?:\d{{4}}\ )?{_TIME}(?:\ \d{{4}}(?=\ ))?
+  | (?:{_NAME_IN_DATE}\ )?(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]\d{{2,4}}),?\ {_TIME}
+    (?:Z|\ ?[+-]\d\d:?\d{{0,2}}|\ [A-Z]{{2,5}}(?=\ ))?
+  | \d{{9,10}}\.\d{{6}}
+)"""
+_UPTIME = r"\[\ *(?P<uptime>\d{1,10}\.\d{1,9})(?:\ *<[\ \d.]+>|[\ *]*)\]"
+# dmesg -T in any language, -H and -d, and the stamps of console servers.
+_BRACKETED_TIME = r"""\[(?:
+    (?=[^\]]{0,40}?(?:(?<![\d:])\d\d?:\d\d(?::\d\d)?(?![:\d])|T\d\d:\d\d|\d\d[時时시.]\ ?\d\d[分분.]))
+    (?:[^\[\]:'"]|:(?=\d)){5,64}
+  | \ *\+\d+\.\d+ | <[\ \d.]+>
+)\]"""
+_HOST = r"(?P<host>\w[\w.:%-]{0,252}(?<!:))"
+_FORMATS = rf"""
+    (?P<record>(?:\d+\.\d+[^,\s]*,)?                                     # netconsole may put the release first
+        (?P<code>\d{{1,5}}),(?P<sequence>\d{{1,20}}),(?P<microseconds>\d{{1,20}}),(?P<flags>[^;\s]*);)
+  | (?P<json>(?:data:\ )?(?=\{{\ ?"))
+  | (?P<talos>(?P<talos_facility>[a-z]+\d?):\ +{_LEVEL}:\ \[(?P<talos_time>{_ISO_TIME})\]:\ ?)
+  | (?P<decoded>(?P<facility>[a-z]+\d?)\ *:{_LEVEL}\ *:\ +)              # dmesg -x
+  | (?P<numbered><(?P<priority>\d{{1,3}})>)                              # dmesg -r, RFC 3164 and 5424
+  | (?P<dmesg>(?={_UPTIME}|{_BRACKETED_TIME}|\[\ *[TC]\d+\]|{_DMESG_ISO_TIME}))
+  | (?P<syslog>{_SYSLOG_TIME})\ +
+  | (?P<remark>(?=--\ (?:Boot\ [0-9a-f]{{32}}|Reboot|No\ entries|Logs\ begin|Journal\ begins)))   # journalctl's own
+  | (?P<tagged>(?=(?:\w[\w.-]*\ )?kernel:[\ \[]))
+"""
+_FORMAT = re.compile(_FORMATS, re.VERBOSE)
+_WALL_CLOCK = re.compile(rf"(?:(?:{_BRACKETED_TIME}|{_DMESG_ISO_TIME})\ *){{1,2}}", re.VERBOSE)
+_KERNEL_TIME = re.compile(rf"\ *(?:{_UPTIME}\ *)?(?:\[\ *[TC]\d+\]\ *)?", re.VERBOSE)  # and the caller's id
+_DMESG_CLOCK = re.compile(r"\[(?:\D.*\d\d:\d\d:\d\d \d{4}|[^\W\d]+\d\d \d\d:\d\d\]| *\+\d|<)|[\d-]+T")
+_KERNEL_TAG = re.compile(rf"(?:(?!kern\.{_LEVEL} ){_HOST} +)?(?:kern\.{_LEVEL} )?kernel(?:\[0\])?:(?: |(?=\[)|$)")
+_RFC_5424 = re.compile(r"1 (?P<clock>\S+) (?P<host>\S+) (?P<program>\S+) \S+ \S+ (?:-|(?:\[(?:[^\]\\]|\\.)*\])+) ")
+
+# What other programs put in front of each line.
+POD_LABEL = r"\[(?P<pod>pod/[\w.-]+)/[\w.-]+\]\ "  # kubectl logs --prefix
+_CONTAINER_TIME = re.compile(r"[\d-]{10}T[\d:]{8}\.\d{7,9}(?:Z|[+-][\d:]{5}) (?:std(?:out|err) [FP] )?")
+_ANY_FORMAT = re.sub(r"\(\?P<\w+>", "(?:", _FORMATS)
+_LABEL = re.compile(
+    rf"""(?!\S{{0,300}}\[\d+\]:\ )                                # a program's tag is no label
+        (?:(?P<machine>[^\s\\'"]{{0,2000}}?)(?<!:data):\ (?:\ {{1,12}}(?!\ ))?)?   # pdsh, clush, srun -l and talosctl
+        (?P<grep>[^\s\\'"]{{1,300}}?[:-])??
+        (?:{POD_LABEL})?
+        (?:[\w.-]+\ login:\ |\[\w+@[\w.-]+\ \S+\][\#$]\ |\w+@[\w.-]+:\S+[\#$]\ )?   # a prompt on a serial console
+        (?=\ {{14}}|{_ANY_FORMAT})""",
     re.VERBOSE,
 )
+
+
+class Writer(enum.Enum):
+    """Who wrote a line, as far as its format says."""
+
+    KERNEL = enum.auto()
+    PROGRAM = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+class Origin(NamedTuple):
+    writer: Writer = Writer.UNKNOWN
+    host: str = ""  # from a syslog header or a journal entry
+    clock: str = ""  # the time of day, as the log spells it
+    boot_id: str = ""
+    machine: str = ""  # the label of pdsh or the like, or a pod
+    grep: str = ""  # a file's name, a line number or both, with their separators
 
 
 class Line(NamedTuple):
     text: str  # empty when the kernel did not write it
     uptime: float | None = None
     sequence: int | None = None
-    continued: bool = False  # a further line of a journal entry, which does not say whose it is
+    continued: bool = False  # a further line of a message, which does not say whose it is
+    origin: Origin = Origin()
 
 
 _line: Callable[[tuple[object, ...]], Line] = functools.partial(tuple.__new__, Line)  # a third of the time of Line()
+_KERNEL = Origin(Writer.KERNEL)
+_PROGRAMS_LINE = Line("", origin=Origin(Writer.PROGRAM))
 
 
-class _JournalEntry(msgspec.Struct, rename={"message": "MESSAGE", "transport": "_TRANSPORT"}):
-    message: str | list[int]  # bytes, when it is not UTF-8
-    transport: str
+class _JournalEntry(msgspec.Struct):
+    message: str | list[int] | None = msgspec.field(name="MESSAGE")  # bytes, when it is not UTF-8
+    transport: str = msgspec.field(name="_TRANSPORT")
+    facility: str = msgspec.field(name="SYSLOG_FACILITY", default="0")
+    host: str = msgspec.field(name="_HOSTNAME", default="")
+    boot_id: str = msgspec.field(name="_BOOT_ID", default="")
+    microseconds: str = msgspec.field(name="__REALTIME_TIMESTAMP", default="")
 
 
 def parse(line: str) -> Line:
     """Rules match from the start of the text, so a prefix that is not the kernel's keeps a line from matching."""
     if line[1:2] == "," and (plain := _PLAIN_RECORD.fullmatch(line)):  # nearly every line that an agent reads
         sequence, microseconds, text = plain.groups()
-        return _line((text, int(microseconds) / 1e6, int(sequence), False))
-    if "\x1b" in line:
-        line = _COLOUR.sub("", line)
-    if line.startswith(_JOURNAL_INDENT):
+        return _line((text, int(microseconds) / 1e6, int(sequence), False, _KERNEL))
+    line = tidy(line)
+    if line.startswith(_INDENT):
         return Line(line.strip(_STRAY), continued=True)
     line = line.strip(_STRAY)
-    if line[:1].isdigit() and (record := _RECORD.match(line)):
-        # User space can write to the log, but never with facility 0.
-        text = line[record.end() :] if int(record[1]) < 8 else ""
-        if "\\" in text:
-            text = _ESCAPE.sub(lambda byte: bytes([int(byte[1], 16)]), text.encode()).decode(errors="replace")
-        return Line(text.replace("\n", " "), int(record[3]) / 1e6, int(record[2]))
-    if line.startswith('{"'):
-        return _journal_entry(line)
-    if line[:1] == "<" and (priority := _PRIORITY.match(line)):
-        line = line[priority.end() :] if int(priority[1]) < 8 else ""
-    # Syslog and the journal end their header at the first ": ". Another program's line may quote the kernel later on.
-    header, _, rest = line.replace(" kernel:[", " kernel: [", 1).partition(": ")
-    if header == "kernel" or header.endswith((" kernel", " kernel[0]")):
-        line = rest.lstrip(_STRAY)
-        line = repeated[1] if (repeated := _REPEATED.match(line)) else line
-    elif "[" in line and (label := _LABEL.match(line)) and not line.startswith("[Hardware", label.end()):
-        line = line[label.end() :]
-    prefixes = _PREFIXES.match(line)
-    assert prefixes  # it can match nothing
-    uptime = prefixes["uptime"]
-    return _line((line[prefixes.end() :].lstrip(_STRAY), float(uptime) if uptime else None, None, False))
+    if found := _formatted(line):
+        return found
+    if kernel_words.MESSAGE.match(line) or not (label := _LABEL.match(line)):
+        return Line(line)
+    if ":" in (label["machine"] or "") and kernel_words.SUBSYSTEM.match(label["machine"].rpartition(":")[2] + ": "):
+        return Line(line)  # grep's label, and then the start of a bare message
+    rest = line[label.end() :]
+    found = Line(rest.lstrip(), continued=True) if rest.startswith(_INDENT) else _formatted(rest)
+    assert found  # the label's pattern has looked ahead
+    writer, host, clock, boot_id = found.origin[:4]
+    origin = Origin(writer, host, clock, boot_id, label["pod"] or label["machine"] or "", label["grep"] or "")
+    return _line((*found[:4], origin))
+
+
+def tidy(line: str) -> str:
+    """Without colours, and with plain spaces."""
+    if not line.isascii():
+        line = line.translate(_SPACES)
+    if "\x1b" in line:
+        line = _TERMINAL_CODE.sub("", line)
+    return _ALIGNED_NUMBER.sub(r"\1\2", line).replace("\t", " ") if "\t" in line else line
+
+
+def _formatted(line: str) -> Line | None:
+    """None unless the line begins in a known format."""
+    if not (start := _FORMAT.match(line)):
+        return None
+    rest = line[start.end() :]
+    match start.lastgroup:
+        case "dmesg":
+            return _dmesg_line(rest)
+        case "syslog":
+            if (stamp := _CONTAINER_TIME.match(line)) and not _KERNEL_TAG.match(rest):
+                return _container_line(line[stamp.end() :])
+            return _syslog_line(rest, start["syslog"])
+        case "tagged":
+            return _syslog_line(rest, "")
+        case "remark":
+            return Line(rest)
+        case "record":
+            return _record(start, rest)
+        case "json":
+            return _journal_entry(rest)
+        case "talos" if start["talos_facility"] == "kern":
+            return Line(rest.lstrip(), origin=Origin(Writer.KERNEL, clock=start["talos_time"]))
+        case "decoded" if start["facility"] == "kern":
+            return _dmesg_line(rest, Writer.KERNEL)
+        case "numbered" if int(start["priority"]) < 8:
+            return _numbered_line(rest)
+    return _PROGRAMS_LINE
+
+
+def _record(header: re.Match[str], text: str) -> Line:
+    uptime, sequence = int(header["microseconds"]) / 1e6, int(header["sequence"])
+    if int(header["code"]) >= 8:  # user space can write to the log, but never with facility 0
+        return _PROGRAMS_LINE._replace(uptime=uptime, sequence=sequence)
+    if "\\" in text:
+        text = _ESCAPE.sub(lambda byte: bytes([int(byte[1], 16)]), text.encode()).decode(errors="replace")
+    return Line(text.replace("\n", " "), uptime, sequence, origin=_KERNEL)
+
+
+def _dmesg_line(line: str, writer: Writer = Writer.UNKNOWN) -> Line:
+    clock = ""
+    if stamp := _WALL_CLOCK.match(line):
+        clock, line = stamp[0], line[stamp.end() :]
+    times = _KERNEL_TIME.match(line)
+    assert times  # it can match nothing
+    uptime, text = float(times["uptime"]) if times["uptime"] else None, line[times.end() :].lstrip(_STRAY)
+    if "kernel" in text and (tag := _KERNEL_TAG.match(text)):  # journalctl -o short-monotonic
+        return _kernel_line(text[tag.end() :], Origin(Writer.KERNEL, tag["host"] or "", clock), uptime)
+    if times.end() or _DMESG_CLOCK.match(clock):  # any program may put a date in brackets
+        writer = Writer.KERNEL
+    return _line((text, uptime, None, False, Origin(writer, "", clock)))
+
+
+def _syslog_line(rest: str, clock: str) -> Line:
+    """`rest` follows the time. Another program's line may quote the kernel after its own tag."""
+    if tag := _KERNEL_TAG.match(rest):
+        return _kernel_line(rest[tag.end() :], Origin(Writer.KERNEL, tag["host"] or "", clock))
+    # A capture that stamps each line has no host and no tag. A job cannot choose the word in the host's place.
+    if rest[:1] == "[" or (clock[10:11] == "T" and kernel_words.SUBSYSTEM.match(rest)):
+        return _dmesg_line(rest)
+    return _PROGRAMS_LINE
+
+
+def _numbered_line(rest: str) -> Line:
+    if header := _RFC_5424.match(rest):
+        origin = Origin(Writer.KERNEL, header["host"].strip("-"), header["clock"])
+        return _kernel_line(rest[header.end() :], origin) if header["program"] == "kernel" else _PROGRAMS_LINE
+    if (start := _FORMAT.match(rest)) and start["syslog"]:
+        return _syslog_line(rest[start.end() :], start["syslog"])
+    return _dmesg_line(rest, Writer.KERNEL)
+
+
+def _container_line(line: str) -> Line:
+    """What a pod printed, without the time that `kubectl logs --timestamps` adds."""
+    if line.startswith(_INDENT):
+        return Line(line.lstrip(), continued=True)
+    return (None if _CONTAINER_TIME.match(line) else _formatted(line)) or Line(line.lstrip())
+
+
+def _kernel_line(message: str, origin: Origin, uptime: float | None = None) -> Line:
+    message = repeated[1] if (repeated := _REPEATED.match(message)) else message
+    times = _KERNEL_TIME.match(message)
+    assert times  # it can match nothing
+    text = message[times.end() :].lstrip(_STRAY).replace("#012", " ")  # as rsyslog spells a newline
+    return _line((text, float(times["uptime"]) if times["uptime"] else uptime, None, False, origin))
 
 
 def _journal_entry(line: str) -> Line:
     try:
         entry = msgspec.json.decode(line, type=_JournalEntry)
-        text = entry.message if isinstance(entry.message, str) else bytes(entry.message).decode(errors="replace")
+        text = bytes(entry.message).decode(errors="replace") if isinstance(entry.message, list) else entry.message
     except (ValueError, RecursionError):
         return Line("")
-    return Line(text.replace("\n", " ") if entry.transport == "kernel" else "")
+    if entry.transport != "kernel" or entry.facility != "0":
+        return _PROGRAMS_LINE
+    origin = Origin(Writer.KERNEL, entry.host[:255], entry.microseconds[:20], entry.boot_id[:64])
+    return Line((text or "").replace("\n", " "), origin=origin)
 
 
 class Splitter:
@@ -99,8 +266,10 @@ class Splitter:
     def feed(self, chunk: bytes) -> list[str]:
         if b"\0" in chunk:  # a crash leaves a run of NUL in a log file, in place of the end of a line
             chunk = _HOLE.sub(b"\n", chunk).replace(b"\0", b"")
-        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        finished, newline, rest = (self._unfinished + chunk).rpartition(b"\n")
+        data = self._unfinished + chunk
+        if b"\r" in data and b"\r" in (data := data.replace(b"\r\n", b"\n")):
+            data = _RETURN_IN_MESSAGE.sub(lambda line: line[0].replace(b"\r", b" "), data).replace(b"\r", b"\n")
+        finished, newline, rest = data.rpartition(b"\n")
         self._unfinished = rest[:MAX_LINE_BYTES]
         return finished.decode(errors="replace").split("\n") if newline else []
 

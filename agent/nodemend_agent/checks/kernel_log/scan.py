@@ -1,50 +1,66 @@
 """Finds what a saved log shows."""
 
 import dataclasses
+import itertools
+import re
 from typing import IO
 
-from nodemend.errors import NodemendError
 from nodemend.policy import Policy
-from nodemend.v1.fault_pb2 import Finding
-from nodemend_agent.checks.kernel_log import lines
-from nodemend_agent.checks.kernel_log.rules import Matcher
-from nodemend_agent.checks.ledger import Ledger
-from nodemend_agent.logfile import CHUNK_BYTES
+from nodemend.v1.fault_pb2 import Fault, Finding
+from nodemend_agent.checks.kernel_log.doubts import Doubt, Doubts
+from nodemend_agent.checks.kernel_log.hosts import BootFindings, Hosts
+from nodemend_agent.checks.kernel_log.labels import Labels
+from nodemend_agent.checks.kernel_log.saved_text import SavedText
 
-CAPACITY = 2000
-# These would otherwise pass for a log with nothing wrong in it.
-_NOT_TEXT = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh", b"PK\x03\x04", b"LPKSHHRH")
+_OUT_OF_ORDER = Doubt(
+    "the lines are not in the order of time, so a recovery may have ended a fault that came after it; "
+    "put the oldest first, without `journalctl -r`",
+    unread=True,
+)
 
 
 @dataclasses.dataclass
 class Scan:
-    findings: list[Finding] = dataclasses.field(default_factory=list)
-    lines: int = 0
-    doubtful: int = 0  # lines that quote an Xid, but not as the kernel's own words in a known format
+    boots: list[BootFindings]  # those that have findings
+    lines: int
+    doubts: list[Doubt]  # while there are any, the lack of a fault proves nothing
+    names_matter: bool  # the log has several hosts, or a tool has labelled its lines
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for boot in self.boots for finding in boot.findings]
+
+    def faults(self, policy: Policy) -> list[Fault]:
+        """Worst first, and then by host and boot."""
+        faults = []
+        for host, boot, findings in sorted(self.boots, key=lambda each: (_in_natural_order(each.host), each.boot)):
+            for fault in policy.judge_all(findings):
+                fault.node, fault.boot = host, boot
+                faults.append(fault)
+        return sorted(faults, key=lambda fault: -fault.level)
 
 
 def scan(log: IO[bytes], policy: Policy) -> Scan:
-    """The findings of every boot in the log. They have no times, since most formats lack the year or the date."""
-    ledger, matcher, splitter, result = Ledger(policy, CAPACITY), Matcher(), lines.Splitter(), Scan()
-
-    def take(texts: list[str]) -> None:
-        result.lines += len(texts)
-        for text in texts:
-            if sighting := matcher.match(lines.parse(text)):
-                ledger.add(sighting, 0)
-            elif "NVRM: Xid (" in text:
-                result.doubtful += 1
-
-    chunk = log.read(CHUNK_BYTES)
-    if chunk.startswith(_NOT_TEXT):
-        raise NodemendError("this is an archive or a binary journal; pipe it through zcat, xzcat or journalctl --file")
-    while chunk:
-        take(splitter.feed(chunk))
-        chunk = log.read(CHUNK_BYTES)
-    take(splitter.finish())
-    result.findings = ledger.findings()
+    """The findings of each host and boot in the log. They have no times, since most formats lack the year or date."""
+    text, hosts, doubts = SavedText(log), Hosts(policy), Doubts(policy)
+    batches = text.batches()
+    first = next(batches)
+    labels, number = Labels(first, doubts.is_kernels), 0
+    for number, each in enumerate(itertools.chain(first, itertools.chain.from_iterable(batches)), 1):
+        source, line = labels.read(each)
+        known = False
+        for one in source.each():
+            known |= hosts.take(one, line)
+        doubts.take(number, each, line, known)
+    result = Scan(hosts.finish(), number, doubts.finish(text.binary_at), hosts.are_told_apart)
+    if hosts.recovered_out_of_order:
+        result.doubts.append(_OUT_OF_ORDER)
     for finding in result.findings:
         finding.check = "kernel-log"
         for field in ("first_seen", "last_seen", "expire_time"):
             finding.ClearField(field)
     return result
+
+
+def _in_natural_order(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
