@@ -31,6 +31,8 @@ def commands(folder, **more):
 
 
 class Powered:
+    tick_seconds = 0.2
+
     def __init__(self, folder):
         self.name, self.folder, self.machine = folder.name, folder, Machine(folder)
         self.boots, self.up, self.agent = True, True, None
@@ -70,10 +72,10 @@ class Powered:
         self.agent.start()
 
     def tick(self):
-        """Five times a second, while it is up."""
+        """Called again and again while it is up."""
 
     def _run(self):
-        while not self._closing.wait(0.2):
+        while not self._closing.wait(self.tick_seconds):
             self._follow_the_switch()
             if self.up:
                 self.tick()

@@ -105,9 +105,10 @@ class Site:
         eventually(lambda: self.ask(Client.cluster))
         return process
 
-    def agent(self, machine, name="n1", *options):
+    def agent(self, machine, name="n1", *options, env=None):
         flags = ["--aggregator", self.address, "--node", name, "--state-dir", self.folder / name, *options]
-        return self.spawn(name, [*NODEMEND, "agent", *flags, "--host-root", machine.root, "--kernel-log", machine.log])
+        sources = ["--host-root", machine.root, "--kernel-log", machine.log]
+        return self.spawn(name, [*NODEMEND, "agent", *flags, *sources], env=env)
 
     def ask(self, question):
         with Client(self.address, tls_dir=self.tls_dir) as client:
