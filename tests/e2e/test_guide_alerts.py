@@ -84,7 +84,7 @@ def faults(night, site):
 
 
 def recoveries(night, site):
-    site.machines[FIRST].print("EXT4-fs (sdb1): Remounting filesystem read-only")
+    site.machines[FIRST].print("NVRM: Xid (PCI:0000:3b:00): 54, Auxiliary power is not connected to the GPU board")
     eventually(lambda: site.node(FIRST).plan.reason == recovery_pb2.REASON_POLICY_HOLD)
     site.machines[SECOND].print(XID.format(62))
     night.alert("NodemendRecoveryBlocked", SECOND, pb.ATTENTION_RECOVERY)
