@@ -9,9 +9,11 @@ from nodemend.config import CheckPeriods
 from nodemend.errors import NodemendError
 from nodemend.kinds import among, family
 from nodemend.policy import Policy
+from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Welcome
 from nodemend_agent.checks.base import Check
+from nodemend_agent.checks.warning import WithWarning
 from nodemend_agent.scheduled_check import ScheduledCheck
 
 STUCK_SECONDS = 60.0
@@ -23,6 +25,7 @@ class Runner:
         self._disabled = disabled
         self._periods = CheckPeriods().by_name()
         self._listeners: list[Callable[[], None]] = []
+        self._unfinished: dict[str, str] = {}
         self.scheduled = {check.name: ScheduledCheck(check, self._changed) for check in checks}
         self.configure(Welcome())
 
@@ -44,11 +47,27 @@ class Runner:
         finally:
             self._close()
 
-    async def run_once(self, names: Collection[str] = ()) -> None:
+    async def run_once(self, names: Collection[str] = (), patience: float | None = None) -> None:
+        """After `patience` seconds, the checks that have not finished are stopped, and are failing."""
         chosen = self._chosen(names)
-        for first in (True, False):
-            await asyncio.gather(*(each.run_once() for each in chosen if each.check.feeds_others == first))
-        self._close()
+        runs = {asyncio.create_task(each.run_once()): each for each in chosen if each.check.feeds_others}
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    if runs:  # they go first, but a slow one must leave time for the others
+                        await asyncio.wait(runs, timeout=patience and patience / 2)
+                    runs |= {asyncio.create_task(each.run_once()): each for each in chosen if each not in runs.values()}
+                    if runs:
+                        await asyncio.wait(runs)
+        finally:
+            finished = [each for run, each in runs.items() if not run.cancel()]
+            await asyncio.gather(*runs, return_exceptions=True)
+            self._close()
+        self._unfinished = {
+            each.check.name: f"no result within the time-out of {patience:g} s"
+            for each in chosen
+            if each not in finished
+        }
 
     async def first_results(self, patience: float) -> None:
         """Waits until every check has been tried, but not for a slow one."""
@@ -82,7 +101,7 @@ class Runner:
         return min(lateness, default=0) < STUCK_SECONDS
 
     def statuses(self) -> list[pb.CheckStatus]:
-        return [scheduled.status() for scheduled in self.scheduled.values()]
+        return [self._status(scheduled) for scheduled in self.scheduled.values()]
 
     def findings(self) -> list[pb.Finding]:
         enabled = self._enabled()
@@ -96,6 +115,14 @@ class Runner:
 
     def readings(self) -> list[pb.Reading]:
         return [reading for scheduled in self._enabled() for reading in scheduled.result.readings][: limits.READINGS]
+
+    def _status(self, scheduled: ScheduledCheck) -> pb.CheckStatus:
+        status, check = scheduled.status(), scheduled.check
+        if check.name in self._unfinished:
+            return _amended(status, pb.CHECK_STATE_FAILING, self._unfinished[check.name])
+        if status.state == pb.CHECK_STATE_OK and isinstance(check, WithWarning) and check.warning:
+            return _amended(status, status.state, check.warning)
+        return status
 
     def _enabled(self) -> list[ScheduledCheck]:
         return [scheduled for scheduled in self.scheduled.values() if scheduled.enabled]
@@ -115,6 +142,13 @@ class Runner:
     def _close(self) -> None:
         for scheduled in self.scheduled.values():
             scheduled.check.close()
+
+
+def _amended(status: pb.CheckStatus, state: pb.CheckState.ValueType, message: str) -> pb.CheckStatus:
+    amended = pb.CheckStatus()
+    amended.CopyFrom(status)
+    amended.state, amended.message = state, printable(message)
+    return amended
 
 
 def _is_meant(check: Check, names: Collection[str]) -> bool:

@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shlex
+import signal
+import subprocess
 
 import pytest
 
 from tests.support.builders import XID_79
-from tests.support.processes import NODEMEND, REPOSITORY, eventually
+from tests.support.processes import NODEMEND, REPOSITORY, eventually, gone
 
 
 def names(slurm):
@@ -99,16 +102,45 @@ def test_the_doctor_passes_a_sound_cluster_and_names_what_is_wrong_with_another(
     assert verdicts() == (1, {"GresTypes": "FIT_ERROR"} | warnings | (old if slurm.version < (23, 0) else {}))
 
 
-def install(slurm, machine, name):
+def shipped(name, machine, *options):
     """As shipped, but for where nodemend is, and which machine it looks at."""
+    sources = ["--host-root", str(machine.root), "--kernel-log", str(machine.log)]
+    check = shlex.join([*NODEMEND, "check", *sources, *options])
+    return (REPOSITORY / "deploy/slurm" / name).read_text().replace('"nodemend check"', f'"{check}"')
+
+
+def install(slurm, machine, name, *, hanging=False):
     if os.environ.get("NODEMEND_SLURM_ROOT"):
         pytest.skip("that tree has no Python")
-    check = shlex.join([*NODEMEND, "check", "--host-root", str(machine.root), "--kernel-log", str(machine.log)])
-    script = (REPOSITORY / "deploy/slurm" / name).read_text()
-    slurm.script(
-        name, f"export SLURM_CONF={slurm.folder}/slurm.conf\n" + script.replace('"nodemend check"', f'"{check}"')
-    )
+    script = shipped(name, machine)
+    if hanging:
+        config = slurm.folder / "agent.yaml"
+        config.write_text("site_checks: [{name: slow, dialect: npd, command: [sleep, '600'], timeout: 10m}]")
+        script = re.sub(r"--timeout \d+s", "--timeout 2s", shipped(name, machine, "--config", str(config)))
+    slurm.script(name, f"export SLURM_CONF={slurm.folder}/slurm.conf\n{script}")
     return slurm.folder / name
+
+
+@pytest.mark.parametrize(("level", "status"), [("DEGRADED", 1), ("NOTICE", 0)])
+def test_the_prolog_does_not_wait_for_a_process_that_cannot_exit(tools, tmp_path, level, status):
+    verdict = json.dumps({"faults": [{"level": f"LEVEL_{level}"}]}, indent=2)
+    stuck = tools.script("stuck", f"echo $$ > {tmp_path}/pid; echo '{verdict}'; exec sleep 600")
+    script = (REPOSITORY / "deploy/slurm/prolog").read_text().replace('"nodemend check"', stuck)
+    done = subprocess.run(["sh", "-c", script], capture_output=True, check=False)
+    pid = int((tmp_path / "pid").read_text())
+    assert (done.returncode, gone(pid)) == (status, False)
+    os.kill(pid, signal.SIGKILL)
+
+
+def test_a_tool_that_hangs_in_the_prolog_neither_fails_a_job_nor_hides_a_fault(slurm, hpc, machine):
+    slurm.reconfigure(Prolog=install(slurm, machine, "prolog", hanging=True), MessageTimeout=10)
+    slurm.start_slurmd("n1")
+    eventually(lambda: hpc.show("n1"))
+    assert slurm.run("srun", "uname", "-n") == "n1\n"
+    machine.print(XID_79)
+    job = hpc.submit()
+    eventually(lambda: hpc.show("n1")["Reason"] == "Prolog error")
+    assert hpc.ran_on(job) == []
 
 
 def test_check_as_a_prolog_fails_only_for_a_fault(slurm, hpc, machine):
@@ -125,8 +157,8 @@ def test_check_as_a_prolog_fails_only_for_a_fault(slurm, hpc, machine):
     assert hpc.ran_on(job) == []
 
 
-def test_check_as_the_health_check_drains_and_leaves_another_drain_alone(slurm, hpc, machine):
-    slurm.reconfigure(HealthCheckProgram=install(slurm, machine, "health-check"), HealthCheckInterval=2)
+def test_check_as_the_health_check_drains_despite_a_hanging_tool_and_leaves_another_drain_alone(slurm, hpc, machine):
+    slurm.reconfigure(HealthCheckProgram=install(slurm, machine, "health-check", hanging=True), HealthCheckInterval=2)
     for name in ("n1", "n2"):
         slurm.start_slurmd(name)
         eventually(lambda name=name: hpc.show(name))

@@ -12,6 +12,7 @@ from nodemend.errors import NodemendError
 from nodemend.kinds import among
 from nodemend.policy import serious
 from nodemend.v1.fault_pb2 import CHECK_STATE_OK, Verdict
+from nodemend.values import Seconds
 from nodemend_cli import completing, options
 from nodemend_cli.help import examples
 from nodemend_cli.verdicts import show
@@ -21,6 +22,7 @@ from nodemend_cli.verdicts import show
     epilog=examples(
         "nodemend check",
         "nodemend check --check gpu --check infiniband",
+        "nodemend check --timeout 30s # The verdict of the checks that finish by then",
         "nodemend check --policy aggregator.yaml -o json # Judged as your cluster would",
     )
 )
@@ -35,8 +37,20 @@ from nodemend_cli.verdicts import show
     shell_complete=completing.checks,
     help="Only this check. dcgm-diag runs only when named.",
 )
+@click.option(
+    "--timeout",
+    type=options.Parsed(Seconds, "DURATION"),
+    help="Then judge by the checks that have finished, and list the others as failing.",
+)
 @options.output
-def check(config_file: Path | None, policy_file: Path | None, names: list[str], output: str, **flags: object) -> None:
+def check(
+    config_file: Path | None,
+    policy_file: Path | None,
+    names: list[str],
+    timeout: Seconds | None,
+    output: str,
+    **flags: object,
+) -> None:
     """Run every check once, on this machine.
 
     Exits 0 when nothing is above a notice, 1 when something is, and 2 when no check could run.
@@ -47,11 +61,14 @@ def check(config_file: Path | None, policy_file: Path | None, names: list[str], 
     settings, policy = options.configure(AgentConfig, config_file, **flags), load_policy(policy_file)
     runner = Runner(all_checks(settings, policy, follow=False), settings.checks.disabled)
     logging.disable()  # the verdict lists the checks that could not run
-    asyncio.run(runner.run_once(names))
+    asyncio.run(runner.run_once(names, timeout))
     tried = [status for status in runner.statuses() if not names or among(status.name, names)]
     verdict = Verdict(faults=policy.judge_all(runner.findings()), checks=tried, readings=runner.readings())
     ran = verdict.faults or any(status.state == CHECK_STATE_OK for status in tried)
     show(verdict, output, "No faults found." if ran else "No verdict.")
+    for status in tried:
+        if status.state == CHECK_STATE_OK and status.message and output != "table":  # the table has it already
+            click.echo(f"nodemend: warning: {status.name}: {status.message}", err=True)
     if not ran:
         raise NodemendError("no check could run")
     sys.exit(1 if serious(verdict.faults) else 0)
