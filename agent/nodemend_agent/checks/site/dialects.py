@@ -6,12 +6,30 @@ from typing import Literal, NamedTuple
 from nodemend_agent.checks.base import CannotRun
 from nodemend_agent.programs import Output
 
-_NHC_INTERRUPTED = (129, 130, 142, 143)  # by a signal, or by its own watchdog
+# TS=1 and -d add the time. Detached mode leaves out the name, and with no log file release 1.5 leaves out ERROR too.
+_NHC_FAILURE = re.compile(r"(?m)^(?:\[\d+\] - )?(?:ERROR:? +(?:\S+: +)?)?Health check failed: (.*)")
+_NHC_INTERRUPTED = re.compile(r"Script timed out|Terminated by signal|Watchdog timer unable to terminate")
+_NHC_NOT_CHECKED = re.compile(
+    r"""
+    # The shell could not find or start the check, or the program that it runs.
+      [Rr]eturned\ (?:(?:failure|error|exit)\ code\ )?12[67](?:\ \(expected\ \d+\))?\.?$
+    | ^\S+:\ +12[67]\ (?:\(expected\ \d+\)\ )?returned\ by\ "
+    | :\ command\ not\ found\.?$ | \ not\ found\ or\ (?:not\ runnable|invalid)\.?$
+    # A signal ended it.
+    | ^Check\ .*\ returned\ (?:129|130|142|143)$
+    # Its line in nhc.conf is wrong, and so it is on every node that shares the file.
+    | ^\S+:\ +(?:Syntax\ error|Invalid\ option:|Option\ -\S*\ requires\ an|Command\ timeout\ \d+\ exceeds)
+    # nhc itself has trouble.
+    | ^(?:Detached\ mode\ --|Unable\ to\ overwrite/remove\ results|Unable\ to\ locate\ crucial|Fatal\ internal\ error)
+    """,
+    re.VERBOSE,
+)
 
 
 class Problem(NamedTuple):
     symptom: Literal["temporary", "permanent"]
     message: str
+    unchecked: str = ""  # why another part of the same run gave no verdict
 
 
 def npd(output: Output, program: str) -> Problem | None:
@@ -32,10 +50,20 @@ def nagios(output: Output, program: str) -> Problem | None:
 
 def nhc(output: Output, program: str) -> Problem | None:
     """With -a its exit code is the number of failures, so only its words tell a failed check from its own trouble."""
-    failures = re.findall(r"(?m)^ERROR: +\S+: +Health check failed: +(.*\S)", output.stdout)
-    if output.status and (output.status < 0 or output.status in _NHC_INTERRUPTED or not failures):
-        raise CannotRun(output.complaint(program))
-    return Problem("permanent", "; ".join(failures)) if output.status else None
+    failures: list[str] = []
+    troubles: list[str] = []
+    for said in dict.fromkeys(map(str.strip, _NHC_FAILURE.findall(f"{output.stdout}\n{output.stderr}"))):
+        if _NHC_INTERRUPTED.match(said):
+            troubles.append(said)
+            break  # the signal also ends the programs of its checks, so what fails after it means nothing
+        (troubles if _NHC_NOT_CHECKED.search(said) else failures).append(said)
+    unchecked = f"{program} could not run a check: {'; '.join(troubles)}" if troubles else ""
+    if failures:
+        # It exits with 0 when nhc.conf lets a check fail, as in `(check_a) || check_b`.
+        return Problem("permanent" if output.status else "temporary", "; ".join(failures), unchecked)
+    if unchecked or output.status:
+        raise CannotRun(unchecked or output.complaint(program))
+    return None
 
 
 DIALECTS = {"npd": npd, "nagios": nagios, "nhc": nhc}

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from nodemend import limits
 from nodemend.config import SiteCheck
@@ -11,7 +10,7 @@ from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import programs
 from nodemend_agent.checks.base import CannotRun, Check, Result, state
-from nodemend_agent.checks.site import npd
+from nodemend_agent.checks.site import nhc, npd
 from nodemend_agent.checks.site.dialects import DIALECTS
 from nodemend_agent.threads import in_thread
 
@@ -33,16 +32,20 @@ class Plugin(Check):
     _said: dict[str, str] = dataclasses.field(default_factory=dict)
 
     async def run(self) -> Result:
+        command = self.command
+        if self.dialect == "nhc":
+            await in_thread(lambda: nhc.require_program(self.command))
+            command = nhc.guarded(command)
         try:
             async with self.turns:
-                output = await programs.run(self.command, self.patience)
-        except CannotRun as error:
-            raise CannotRun(str(error)) from None  # someone configured it, so a missing program is a failure
+                output = await programs.run(command, self.patience)
+        except CannotRun as error:  # someone configured it, so a missing program is a failure
+            raise CannotRun(str(error).replace(command[0], self.command[0], 1)) from None
         problem = DIALECTS[self.dialect](output, self.command[0])
         if problem is None:
             self._said = {}
             if self.dialect == "nhc":
-                await in_thread(self._require_nhc_configuration)
+                await in_thread(lambda: nhc.require_configuration(self.command))
             return Result()
         symptom = "temporary" if self.temporary else problem.symptom
         message = problem.message.encode()[: self.max_bytes].decode(errors="ignore") or self.reason
@@ -51,26 +54,16 @@ class Plugin(Check):
         site = pb.SiteProblem(condition=self.conditions[0].type if self.conditions and symptom == "permanent" else "")
         where = self.name.removeprefix("site/").removesuffix(f"/{self.reason}")
         device = "" if where == self.reason else where
-        return Result(
-            [state("plugin", self.reason, device, self._said[symptom], symptom=symptom, details=pb.Details(site=site))]
+        found = state(
+            "plugin", self.reason, device, self._said[symptom], symptom=symptom, details=pb.Details(site=site)
         )
-
-    def _require_nhc_configuration(self) -> None:
-        """Without its file, nhc checks nothing and exits with 0."""
-        options = dict(zip(self.command, self.command[1:], strict=False))
-        settings = dict(word.split("=", 1) for word in self.command[1:] if "=" in word)
-        name = options.get("-n") or settings.get("NAME") or Path(self.command[0]).name
-        folder = options.get("-D") or settings.get("CONFDIR") or "/etc/nhc"
-        file = Path(options.get("-c") or settings.get("CONFFILE") or f"{folder}/{name}.conf")
-        if "-e" not in options and not file.exists():
-            raise CannotRun(f"nhc checked nothing, because {file} does not exist; name its file with -c")
+        return Result([found], problem=problem.unchecked)
 
 
 def from_configuration(site: SiteCheck) -> Plugin:
     return Plugin(
         name=f"site/{site.name}",
-        # Left to itself, nhc drains and resumes the node.
-        command=[*site.command, "MARK_OFFLINE=0"] if site.dialect == "nhc" else site.command,
+        command=site.command,
         dialect=site.dialect,
         reason=site.name,
         conditions=[pb.SiteCondition(type=site.condition)] if site.condition else [],
