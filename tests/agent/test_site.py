@@ -8,13 +8,14 @@ import pytest
 from nodemend.config import SiteCheck
 from nodemend.errors import ConfigError
 from nodemend.policy import Policy
+from nodemend.text import word
 from nodemend.values import Seconds
+from nodemend_agent.checks.base import Result
 from nodemend_agent.checks.catalogue import all_checks
 from nodemend_agent.checks.site import patterns
+from nodemend_agent.runner import Runner
 from tests.support.monitors import JAMMED, custom, log_monitor
 from tests.support.probe import Probe
-
-NHC_FAILED = "ERROR:  nhc:  Health check failed:  "
 
 
 @pytest.fixture
@@ -129,30 +130,14 @@ def test_too_many_checks_are_refused(load):
         ("nagios", "echo 'UNKNOWN - no sensor'; exit 3", "failing", None),
         ("nagios", "echo 'syntax error' >&2; exit 2", "failing", None),
         ("npd", "echo 'CRITICAL - hot'; exit 2", "failing", None),
-        ("nhc", '[ "$3" = MARK_OFFLINE=0 ]', None, None),
-        ("nhc", f"echo '{NHC_FAILED}/home not mounted'; exit 1", "permanent", "/home not mounted"),
-        (
-            "nhc",
-            f"echo '{NHC_FAILED}a'; echo '{NHC_FAILED}b'; echo 'ERROR:  nhc:  2 health checks failed.'; exit 2",
-            "permanent",
-            "a; b",
-        ),
-        ("nhc", f"echo '{NHC_FAILED}Script timed out while executing check_fs'; exit 142", "failing", None),
-        ("nhc", "echo 'ERROR:  nhc:  Invalid option'; exit 10", "failing", None),
     ],
 )
-async def test_each_dialect_has_its_own_exit_codes(load, tools, machine, dialect, script, symptom, message):
-    command = (tools.script("plugin", script), "-c", str(machine.log))
+async def test_each_dialect_has_its_own_exit_codes(load, tools, dialect, script, symptom, message):
+    command = (tools.script("plugin", script),)
     _, probe = load(site_checks=[SiteCheck("probe", command, dialect, timeout=Seconds(30))])
     await probe.run()
     assert probe.status.partition(":")[0] == ("failing" if symptom == "failing" else "ok")
     assert [(f.symptom, f.message) for f in probe.slot.result.findings] == ([(symptom, message)] if message else [])
-
-
-async def test_nhc_without_its_file_has_checked_nothing(load, tools):
-    _, probe = load(site_checks=[SiteCheck("nhc", (tools.script("nhc", "exit 0"), "-c", "/no/nhc.conf"), "nhc")])
-    await probe.run()
-    assert probe.status.startswith("failing: nhc checked nothing")
 
 
 @pytest.mark.parametrize(
@@ -174,6 +159,52 @@ async def test_patterns_match_as_the_originals_do(load, machine, pattern, lines,
     await log.run()
     await probe.run()
     assert messages(probe) == ([message] if message else [])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "lines", "missed"),
+    [
+        (r"jam in tray \d", ["jam in tray 2, call us", "jam in tray 3, call us"], "jam in tray 2, call us"),
+        (r"smoke|jam", ["a jam here"], "a jam here"),
+        (r"start\nend", ["start", "end of it"], "end of it"),
+        (r"jam\.*", ["jam here"], "jam here"),
+        (r"jam.*", ["a jam here", "other"], None),
+        (r"jam$", ["a jam here"], None),
+        (r"jam", ["a jam", "other"], None),
+        (r"(?s)jam", ["a jam", "other"], None),
+        (r"jam|smoke", ["a jam here"], None),
+        (r"jam", ["other"], None),
+    ],
+)
+async def test_a_line_that_matches_in_all_but_its_end_is_pointed_out_once(
+    load, machine, caplog, pattern, lines, missed
+):
+    log, probe = load(log_monitor("kmsg", pattern))
+    runner = Runner([probe.check])
+    for line in lines:
+        machine.print(line)
+        await log.run()
+        await runner.run_once()
+    [status] = runner.statuses()
+    assert (word(status, "state"), len(caplog.messages)) == ("ok", 1 if missed else 0)
+    if missed:
+        assert runner.findings() == []
+        for said in (status.message, caplog.messages[0]):
+            assert all(part in said for part in ("PaperJam", "rules[0]", "add .*"))
+            assert said.endswith(missed)
+    else:
+        assert status.message == ""
+
+
+async def test_a_near_miss_outlasts_a_restart_until_the_pattern_is_changed(load, machine):
+    log, probe = load(log_monitor("kmsg", "jam"))
+    machine.print("jam in tray 2")
+    await log.run()
+    await probe.run()
+    assert probe.restarted(load(log_monitor("kmsg", "jam"))[1].check).check.warning.endswith("jam in tray 2")
+    assert probe.restarted(load(log_monitor("kmsg", "jam.*"))[1].check).check.warning == ""
+    released = Result(cursor='{"since":1.5,"entry":"","offset":0,"checksum":0}')
+    assert not load(log_monitor("kmsg", "jam"))[1].check.restore(released, same_boot=True).findings
 
 
 async def test_a_permanent_log_problem_outlasts_a_restart_and_ends_with_the_boot(load, machine):

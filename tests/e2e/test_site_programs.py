@@ -29,6 +29,26 @@ def test_a_nagios_plugin(tmp_path, state, exit_code, shown):
     assert (done.returncode, shown in done.stdout.split()) == (exit_code, True)
 
 
+def test_check_gives_its_verdict_at_the_time_out_and_kills_what_hangs(machine, tools, tmp_path):
+    hanging = tools.script("hanging", f"sleep 600 & echo $! > {tmp_path}/pid; wait")
+    (tmp_path / "agent.yaml").write_text(
+        f"site_checks: [{{name: slow, dialect: npd, command: [{hanging}], timeout: 10m}}]"
+    )
+    (tmp_path / "monitor.json").write_text(json.dumps(log_monitor("kmsg", "jam")))
+    machine.print(XID_79, "jam in tray 2")
+    sources = ["--host-root", machine.root, "--kernel-log", machine.log, "--npd-config", tmp_path / "monitor.json"]
+    done = nodemend("check", "--config", tmp_path / "agent.yaml", *sources, "--timeout", "3s", "-o", "json")
+    verdict = json.loads(done.stdout)
+    checks = {check["name"]: (check["state"], check["message"]) for check in verdict["checks"]}
+    assert (done.returncode, [fault["kind"] for fault in verdict["faults"]]) == (1, ["xid"])
+    assert checks["site/slow"] == ("CHECK_STATE_FAILING", "no result within the time-out of 3 s")
+    eventually(lambda: gone((tmp_path / "pid").read_text().strip()))
+    # A rule that lacks its final .* is pointed out.
+    assert checks["site/printer"][0] == "CHECK_STATE_OK"
+    assert done.stderr == f"nodemend: warning: site/printer: {checks['site/printer'][1]}\n"
+    assert "add .* to its pattern" in done.stderr
+
+
 async def test_the_journal_is_read_by_identifier_from_its_lookback_and_resumed(machine, tmp_path, monkeypatch):
     def log(*entries):
         text = b""

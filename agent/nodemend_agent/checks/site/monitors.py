@@ -1,6 +1,7 @@
 """node-problem-detector's log monitors: kmsg, journald and filelog."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -17,8 +18,11 @@ from nodemend_agent.checks.kernel_log.check import KernelLog
 from nodemend_agent.checks.kernel_log.lines import Splitter
 from nodemend_agent.checks.ledger import Recording
 from nodemend_agent.checks.site import npd, patterns
+from nodemend_agent.checks.warning import WithWarning
 from nodemend_agent.logfile import LogFile
 from nodemend_agent.threads import in_thread
+
+log = logging.getLogger(__name__)
 
 
 class _Cursor(msgspec.Struct):
@@ -26,9 +30,10 @@ class _Cursor(msgspec.Struct):
     entry: str = ""
     offset: int = 0
     checksum: int = 0
+    near_misses: dict[str, str] = {}  # their lines are not read again after a restart
 
 
-class _LogMonitor(Recording):
+class _LogMonitor(Recording, WithWarning):
     def __init__(self, monitor: npd.Monitor, host_root: Path, policy: Policy) -> None:
         super().__init__(policy)
         self.name = printable(f"site/{monitor.source}", 200)
@@ -36,6 +41,7 @@ class _LogMonitor(Recording):
         self._monitor = monitor
         self._host_root = host_root
         self._patterns = patterns.Patterns(monitor)
+        self._logged: set[str] = set()
         self._path = host_root / monitor.logpath.lstrip("/")
         now, uptime, delay = time.time(), boot.uptime(host_root), npd.seconds(monitor.delay, "delay")
         self._settled = 0.0 if uptime is None else now - uptime + delay
@@ -46,6 +52,8 @@ class _LogMonitor(Recording):
         super().restore(saved, same_boot=same_boot)
         if saved.cursor:  # a plugin may have had this name before
             self._cursor = msgspec.json.decode(saved.cursor, type=_Cursor)
+        present = {rule.pattern for rule in self._monitor.rules}
+        self._patterns.near_misses = {key: line for key, line in self._cursor.near_misses.items() if key in present}
         if not same_boot:
             self._cursor.since, self._cursor.entry = self._settled, ""
         return self._result()
@@ -55,14 +63,23 @@ class _LogMonitor(Recording):
         self._patterns.forget()  # or the next line could match together with the old ones
 
     def _take(self, message: str, logged: float | None = None) -> bool:
-        """Whether a rule matched. A line that arrives while we watch has no `logged`: no clock can make it old."""
+        """Whether there is news. A line that arrives while we watch has no `logged`: no clock can make it old."""
         too_early = time.monotonic() < self._quiet_until if logged is None else logged < self._cursor.since
+        near_misses = len(self._patterns.near_misses)
         sightings = [] if too_early else self._patterns.match(message)
         for sighting in sightings:
             self.record(sighting)
-        return bool(sightings)
+        return bool(sightings) or len(self._patterns.near_misses) > near_misses
 
     def _result(self, *, problem: str = "", more: bool = False) -> Result:
+        warnings = self._patterns.warnings()
+        for warning in warnings:
+            if warning not in self._logged:
+                log.warning("check %s: %s", self.name, printable(warning))
+        self._logged = set(warnings)
+        # A status has room for only one of them.
+        self.warning = "".join(warnings[:1]) + (f" (and {len(warnings) - 1} more like it)" if warnings[1:] else "")
+        self._cursor.near_misses = self._patterns.near_misses
         cursor = msgspec.json.encode(self._cursor).decode()
         return Result(self.recorded(), cursor=cursor, problem=problem, again_in=0 if more else None)
 
@@ -188,14 +205,14 @@ class FileLog(_LogMonitor):
         """None at the end."""
         cursor = self._cursor
         self._log = self._log or LogFile(self._path, follow=True, offset=cursor.offset, checksum=cursor.checksum)
-        log = self._log
-        chunk = log.read()
-        cursor.offset, cursor.checksum = log.offset, log.checksum
-        if log.rewound and self._caught_up_at:
+        file = self._log
+        chunk = file.read()
+        cursor.offset, cursor.checksum = file.offset, file.checksum
+        if file.rewound and self._caught_up_at:
             # A file that was edited or trimmed has its old lines still. Times in a log have whole seconds.
             self._live, cursor.since = False, max(cursor.since, self._caught_up_at - 1)
-        log.rewound = False
-        if not chunk and log.replaced():
+        file.rewound = False
+        if not chunk and file.replaced():
             self.close()
             return b""
         return chunk or None

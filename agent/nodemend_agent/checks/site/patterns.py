@@ -6,11 +6,13 @@ time on any line.
 
 import collections
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
 import re2
 
+from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent.checks.ledger import Sighting
 from nodemend_agent.checks.site import npd
@@ -59,6 +61,15 @@ def parse_time(text: str, layout: str, now: datetime) -> float | None:
     return None
 
 
+def _search_set(patterns: Iterable[str]) -> Any:
+    """It finds all the patterns that match in one pass over the text."""
+    found = re2.Set.SearchSet(_options())
+    for pattern in patterns:
+        found.Add(pattern)
+    found.Compile()
+    return found
+
+
 class Patterns:
     def __init__(self, monitor: npd.Monitor) -> None:
         if not 0 <= monitor.buffersize <= MAX_BUFFER:
@@ -68,10 +79,22 @@ class Patterns:
         # A match has to end where the newest line ends. Like the original, this does not group the pattern first.
         anchored = [rule.pattern + r"\z" for rule in monitor.rules]
         self._each = [compile_pattern(pattern, f"rules[{index}].pattern") for index, pattern in enumerate(anchored)]
-        self._any = re2.Set.SearchSet(_options())
-        for pattern in anchored:
-            self._any.Add(pattern)
-        self._any.Compile()
+        self._any = _search_set(anchored)
+        # These rules may match a line in all but its end. `$` says that the end is meant.
+        self._strict = [
+            index for index, rule in enumerate(monitor.rules) if not re.search(r"(?<!\\)(\.\*|\$)$", rule.pattern)
+        ]
+        self._any_if_extended = _search_set(monitor.rules[index].pattern + r"[^\n]*\z" for index in self._strict)
+        self.near_misses: dict[str, str] = {}
+        """By pattern, the first line that it would have matched with a final `.*`."""
+
+    def warnings(self) -> list[str]:
+        return [
+            f"the rule {rule.reason} (rules[{index}]) did not fire, because a pattern must match up to the end of the "
+            f"line; add .* to its pattern if it should fire, or $ if not. The line: {self.near_misses[rule.pattern]}"
+            for index, rule in enumerate(self._monitor.rules)
+            if rule.pattern in self.near_misses
+        ]
 
     def forget(self) -> None:
         self._buffer.clear()
@@ -79,7 +102,12 @@ class Patterns:
     def match(self, message: str) -> list[Sighting]:
         self._buffer.append(message)
         text, sightings = "\n".join(self._buffer), []
-        for index in self._any.Match(text) or ():
+        matched = self._any.Match(text) or ()
+        for position in (self._strict and self._any_if_extended.Match(text)) or ():
+            pattern = self._monitor.rules[self._strict[position]].pattern
+            if self._strict[position] not in matched and pattern not in self.near_misses:
+                self.near_misses[pattern] = printable(message, 200)
+        for index in matched:
             rule, (start, end) = self._monitor.rules[index], self._each[index].search(text).span()
             touched = text[text.rfind("\n", 0, start) + 1 : end] + text[end:].partition("\n")[0]
             permanent = rule.type == "permanent"
