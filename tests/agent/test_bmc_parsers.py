@@ -7,8 +7,8 @@ from nodemend.text import word
 from nodemend.v1.fault_pb2 import Finding
 from nodemend.values import BmcUrl
 from nodemend_agent.checks.base import CannotRun
-from nodemend_agent.checks.bmc import ibmc, sel, sensors
-from tests.support.bmc import Sel, alarm, page, sel_record
+from nodemend_agent.checks.bmc import ibmc, meanings, sel, sensors
+from tests.support.bmc import Quirks, Sel, alarm, page, sdr_record, sel_record
 from tests.support.reference import vectors
 
 DATED = 1_900_000_000
@@ -65,6 +65,133 @@ def test_an_answer_with_alarms_missing_cannot_end_any(answer):
     assert ibmc.query(lambda *_: answer)[1] is False
 
 
+def paged(*pages):
+    """An iBMC that gives these answers in turn, and the last one from then on. Also the index of each request."""
+    indexes = []
+
+    def ask(_netfn, request):
+        indexes.append(int.from_bytes(request[6:8], "little"))
+        return pages[min(len(indexes), len(pages)) - 1]
+
+    return ask, indexes
+
+
+def test_a_page_with_no_alarms_is_asked_for_again():
+    ask, indexes = paged(page(3, alarm(1)), page(3), page(3), page(3, alarm(2), alarm(3)))
+    alarms, whole = ibmc.query(ask)
+    assert ([int(found.code) for found in alarms], whole, indexes) == ([1, 2, 3], True, [0, 1, 1, 1])
+
+
+def test_a_page_that_stays_empty_does_not_hide_the_later_alarms():
+    alarms, whole = ibmc.query(lambda _, request: page(3) if request[6] == 1 else page(3, alarm(request[6] + 1)))
+    assert ([int(found.code) for found in alarms], whole) == ([1, 3], False)
+
+
+def test_an_ibmc_with_only_empty_pages_is_asked_a_bounded_number_of_times():
+    ask, indexes = paged(page(60000))
+    assert (ibmc.query(ask), len(indexes)) == (([], False), ibmc.MAX_PAGES)
+
+
+def test_no_alarm_of_a_power_supply_takes_a_node_out():
+    findings = [ibmc.finding(ibmc.Alarm(f"{0x03000000 + number:08X}", 3, "PSU", 1)) for number in range(256)]
+    assert {word(fault, "level") for fault in Policy().judge_all(findings)} == {"notice"}
+
+
+@pytest.mark.parametrize("sensor_type", [0x08, 0x09])
+@pytest.mark.parametrize("reading_type", [0x01, 0x04, 0x07, 0x0B, 0x6F])
+def test_no_state_or_logged_event_of_a_power_supply_takes_a_node_out(sensor_type, reading_type):
+    sensor, findings = SUPPLY._replace(type=sensor_type, reading_type=reading_type), []
+    for bit in range(15):
+        findings += sensors.judge(sensor, b"\0\0\xc0" + (1 << bit).to_bytes(2, "little"))
+        if seen := sel.sighting(sel_record(1)[:10] + bytes([sensor_type, 2, reading_type, bit, 0, 0]), {}):
+            findings.append(Finding(kind=seen.kind, code=seen.code, symptom=seen.symptom))
+    assert {word(fault, "level") for fault in Policy().judge_all(findings)} == {"notice"}
+    assert all(meanings.advice("power-supply", name) for name in meanings.discrete(sensor_type, reading_type).values())
+
+
+@pytest.mark.parametrize(
+    ("name", "entity", "level"),
+    [
+        ("Temp", 0x0A, "notice"),
+        ("PS1 Temp", 7, "notice"),
+        ("TEMP_PSU0", 7, "notice"),
+        ("32-P/S 2 Inlet", 7, "notice"),
+        ("Pwr Supply 1", 7, "notice"),
+        ("Inlet Temp", 7, "degraded"),
+        ("CPU1 Temp", 3, "degraded"),
+        ("Chips1 Temp", 7, "degraded"),
+    ],
+)
+def test_only_heat_outside_a_power_supply_takes_a_node_out(name, entity, level):
+    [found] = sensors.judge(TEMPERATURE._replace(name=name, entity=entity), bytes.fromhex("00 5f c0 d8"))
+    assert word(Policy().judge(found), "level") == level
+
+
+@pytest.mark.parametrize(
+    ("reading", "number_format", "thresholds", "symptoms"),
+    [
+        (45, 0, "00 38 00 00 00 50 5a 64", []),
+        (85, 0, "00 38 00 00 00 50 5a 64", ["warning"]),
+        (90, 0, "00 38 00 00 00 50 5a 64", ["critical"]),
+        (90, 0, "00 08 00 00 00 50 5a 64", ["warning"]),
+        (45, 0, "00 3f 00 00 00 00 00 00", []),
+        (0xFB, 2, "00 3a 00 f6 00 50 5a 64", []),
+        (0xFF, 0, "00 38 00 00 00 50 5a 64", None),
+        (90, 3, "00 38 00 00 00 50 5a 64", None),
+        (90, 0, "c1", None),
+    ],
+)
+def test_a_reading_of_three_bytes_is_compared_with_its_thresholds(reading, number_format, thresholds, symptoms):
+    answers = {0x2D: bytes([0, reading, 0xC0]), 0x27: bytes.fromhex(thresholds)}
+    present, found = sensors.read(
+        lambda _, request: answers[request[0]], TEMPERATURE._replace(number_format=number_format)
+    )
+    assert (present, found and [finding.symptom for finding in found]) == (True, symptoms)
+
+
+HABITS = [
+    {},
+    {"strict": True, "cancel_every": 3},
+    {"largest": 16, "cancel_every": 2},
+    {"largest": 5, "refusal": b"\xff", "cancel_every": 3},
+    {"largest": 8, "refusal": b"\xc7", "reserves": False},
+    {"largest": 11, "refusal": None},
+]
+REPOSITORY = [sdr_record(number, 0x01, 0x01, b"Temp %d" % number) for number in range(1, 41)]
+
+
+@pytest.mark.parametrize("habits", HABITS, ids=str)
+def test_records_are_read_whatever_the_bmc_does_with_reservations_and_sizes(habits):
+    repository = Quirks(Sel(*REPOSITORY).ask, **habits)
+    found, problem = sensors.discover(repository.ask, 40)
+    assert ([sensor.name for sensor in found], problem) == ([f"Temp {number}" for number in range(1, 41)], "")
+    assert bool(repository.cancelled) == ("cancel_every" in habits)
+    log = Sel(sel_record(1))
+    ask = Quirks(log.ask, **habits).ask
+    cursor = sel.read(ask, None).cursor
+    log.records += [sel_record(2), sel_record(3)]
+    assert sel.read(ask, cursor).records == log.records[1:]
+
+
+def test_a_bmc_that_cancels_every_reservation_is_given_up_on():
+    repository = Quirks(Sel(*REPOSITORY).ask, strict=True, cancel_every=1)
+    found, problem = sensors.discover(repository.ask, 40)
+    assert (found, problem.endswith("answers c5"), repository.reads < 100) == ([], True, True)
+
+
+def test_a_malformed_sensor_record_hides_no_other():
+    stub, nameless = bytes([50, 0, 0x51, 1, 2, 0x20, 0]), sdr_record(51, 0x08, 0x6F, b"")[:-1]
+    nameless = nameless[:4] + bytes([len(nameless) - 5]) + nameless[5:]
+    found, problem = sensors.discover(Sel(stub, nameless, REPOSITORY[0]).ask, 3)
+    assert ([sensor.name for sensor in found], problem) == (["#51", "Temp 1"], "")
+
+
+@pytest.mark.parametrize(("count", "complete"), [(1, True), (2, False)])
+def test_a_record_that_is_not_there_matters_only_if_the_repository_counts_it(count, complete):
+    found, problem = sensors.discover(lambda _, request: b"\xcb" if request[3] else b"\0\2\0" + REPOSITORY[0], count)
+    assert (len(found), not problem) == (1, complete)
+
+
 @pytest.mark.parametrize(
     ("sensor", "answer", "symptoms"),
     [
@@ -82,17 +209,17 @@ def test_an_answer_with_alarms_missing_cannot_end_any(answer):
         (SUPPLY, "00 00 c0 01 80", []),
         (SUPPLY, "00 00 c0 03", ["failed"]),
         (SUPPLY, "00 00 c0 0b 80", ["input-lost"]),
+        (SUPPLY._replace(reading_type=0x07), "00 00 c0 01", []),
+        (SUPPLY._replace(reading_type=0x07), "00 00 c0 04", ["failed"]),
+        (SUPPLY._replace(reading_type=0x0B), "00 00 c0 01", []),
+        (SUPPLY._replace(reading_type=0x0B), "00 00 c0 08", ["redundancy-lost"]),
+        (SUPPLY._replace(reading_type=0x0B), "00 00 c0 10", []),
+        *((sensor, answer, None) for sensor in (TEMPERATURE, SUPPLY) for answer in ("", "00", "00 2d", "00 2d c0")),
     ],
 )
 def test_a_reading(sensor, answer, symptoms):
     found = sensors.judge(sensor, bytes.fromhex(answer))
     assert (found and [finding.symptom for finding in found]) == symptoms
-
-
-@pytest.mark.parametrize("answer", ["", "00", "00 2d c0"])
-def test_a_short_reading_gives_no_verdict(answer):
-    with pytest.raises(CannotRun):
-        sensors.judge(TEMPERATURE, bytes.fromhex(answer))
 
 
 def test_the_log_is_read_from_where_it_was_left_and_past_records_of_unknown_types():

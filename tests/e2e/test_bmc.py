@@ -1,6 +1,7 @@
 """Against a real ipmi_sim, and a UDP responder for the iBMC's query."""
 
 import asyncio
+import functools
 import json
 import os
 import signal
@@ -14,10 +15,11 @@ from nodemend.policy import Policy
 from nodemend.recovery_config import Ipmi
 from nodemend.v1 import cluster_pb2, fault_pb2
 from nodemend_adapters.machines.ipmi import IpmiMachines
-from nodemend_agent.checks.bmc import sensors
+from nodemend_agent.checks.bmc import check
 from nodemend_agent.checks.bmc.check import Bmc
 from nodemend_agent.checks.bmc.ibmc import Ibmc
-from tests.support.bmc import PASSWORD, Responder, Simulator, alarm, page
+from nodemend_agent.runner import Runner
+from tests.support.bmc import PASSWORD, Quirks, Responder, Simulator, alarm, page
 from tests.support.builders import XID_79
 from tests.support.power import CHASSIS
 from tests.support.probe import Probe
@@ -67,11 +69,12 @@ def test_a_failed_power_supply_reaches_faults_and_clears_and_a_frozen_bmc_raises
     simulator.process.send(signal.SIGCONT)
 
     simulator.tell(SUPPLY_FAILS)
-    assert eventually(supplies) == [("sensor:power-supply:failed:PS2", "LEVEL_DEGRADED")]
+    assert eventually(supplies) == [("sensor:power-supply:failed:PS2", "LEVEL_NOTICE")]
+    assert site.node().health == cluster_pb2.HEALTH_HEALTHY
     simulator.process.send(signal.SIGSTOP)
     eventually(lambda: state() == fault_pb2.CHECK_STATE_FAILING)
     machine.print(XID_79)
-    eventually(site.faults)
+    eventually(lambda: any(fault.kind == "xid" for fault in site.node().faults))
     assert len(supplies()) == 1
     simulator.process.send(signal.SIGCONT)
 
@@ -136,20 +139,89 @@ async def test_the_password_comes_from_a_file_as_people_save_it_and_a_wrong_one_
     assert PASSWORD not in caplog.text
 
 
-@pytest.mark.parametrize(("answer", "sensor"), [(b"\xc3", None), (b"\xcb", None), (b"\0\x2d\xc0", 17)])
+@pytest.fixture
+def intercept(monkeypatch):
+    """Takes a function that is given the simulator's `ask` with each request, and answers in its place."""
+    real = check.asker
+    return lambda between: monkeypatch.setattr(check, "asker", lambda *bmc: functools.partial(between, real(*bmc)))
+
+
+async def test_all_that_goes_wrong_with_one_power_supply_is_a_notice_that_says_what_to_do(machine, simulator):
+    probe = Probe(bmc(machine, simulator.url()))
+    await probe.run()
+    for command in (SUPPLY_FAILS, "sensor_set_value 0x20 0 35 90 1", "sensor_set_bit 0x20 0 36 1 1 1"):
+        simulator.tell(command)
+    assert {fault.rpartition(" ")[2] for fault in await probe.run(2)} == {"notice"}
+    faults = {fault.id: fault for fault in Policy().judge_all(probe.slot.result.findings)}
+    assert {"sel:power-supply:failed:PS2", "sensor:power-supply:overheated:Hot spot"} <= faults.keys()
+    assert faults["sensor:power-unit:redundancy-lost:Redundancy"].rule == faults["sensor:power-supply:failed:PS2"].rule
+    assert "replace it" in faults["sensor:power-supply:failed:PS2"].message
+
+
+@pytest.mark.parametrize(
+    ("answer", "sensor", "state"),
+    [
+        (b"\xc3", None, "failing"),
+        (b"\0\0\xc0", None, "ok"),
+        (b"\0", 17, "ok"),
+        (TimeoutError, 17, "ok"),
+        (b"", 34, "ok"),
+    ],
+)
 async def test_bad_readings_end_no_fault_even_over_a_boot_and_hide_no_other(
-    machine, simulator, monkeypatch, answer, sensor
+    machine, simulator, intercept, answer, sensor, state
 ):
+    def between(ask, netfn, request):
+        if (netfn, request[0]) != (0x04, 0x2D) or sensor not in (None, request[1]):
+            return ask(netfn, request)
+        if answer is TimeoutError:
+            raise TimeoutError
+        return answer
+
     simulator.tell(SUPPLY_FAILS)
-    probe, real = Probe(bmc(machine, simulator.url())), sensors.read
-    if sensor is None:
+    probe = Probe(bmc(machine, simulator.url()))
+    if sensor != 17:
         await probe.run(2)
-    monkeypatch.setattr(
-        sensors, "read", lambda ask, s: real((lambda *_: answer) if sensor in (None, s.number) else ask, s)
-    )
+    intercept(between)
     probe = probe.restarted(bmc(machine, simulator.url()), same_boot=False)
-    assert await probe.run(2) == ["sensor:power-supply:failed:PS2 degraded"]
-    assert probe.status.startswith("failing")
+    assert await probe.run(2) == ["sensor:power-supply:failed:PS2 notice"]
+    assert probe.status.partition(":")[0] == state
+
+
+async def test_a_bmc_with_three_byte_readings_that_keeps_cancelling_its_reservation_still_shows_heat(
+    machine, simulator, intercept
+):
+    def between(ask, netfn, request):
+        quirks.inner = ask
+        return quirks.ask(netfn, request)[: 3 if (netfn, request[0]) == (0x04, 0x2D) else None]
+
+    quirks = Quirks(largest=8, cancel_every=3)
+    intercept(between)
+    probe = Probe(bmc(machine, simulator.url()))
+    assert (await probe.run(2), probe.status, quirks.cancelled > 0) == ([], "ok", True)
+    simulator.tell("sensor_set_value 0x20 0 17 80 0")
+    assert await probe.run(2) == ["sensor:temperature:critical:Exhaust degraded"]
+    simulator.tell("sensor_set_value 0x20 0 17 30 0")
+    assert await probe.run() == []
+
+
+async def test_another_program_that_reserves_the_repository_in_mid_read(machine, simulator, intercept):
+    """Here it is the simulator that refuses the old reservation."""
+    answers = []
+
+    def between(ask, netfn, request):
+        if (netfn, request[0]) == (0x0A, 0x23) and request[6] > 16:
+            return b"\xca"
+        if len(answers) % 4 == 3:
+            ask(0x0A, b"\x22")
+        answers.append(ask(netfn, request))
+        return answers[-1]
+
+    simulator.tell(SUPPLY_FAILS)
+    intercept(between)
+    probe = Probe(bmc(machine, simulator.url()))
+    assert (await probe.run(2), probe.status) == (["sensor:power-supply:failed:PS2 notice"], "ok")
+    assert b"\xc5" in answers
 
 
 async def test_a_dead_or_absent_bmc(machine):
@@ -177,6 +249,24 @@ async def test_an_ibmc_alarm_comes_stands_through_bad_answers_and_goes(machine, 
         assert (await probe.run(), probe.status.partition(":")[0]) == (faults, state)
     responder.alarm_answer = page(0)
     assert (await probe.run(), responder.sessions) == ([], 0)
+
+
+async def test_an_ibmc_with_a_blank_page_gives_its_other_alarms_and_ends_none(machine, responder):
+    def codes():
+        return sorted(finding.code for finding in runner.findings())
+
+    runner = Runner([Ibmc(machine.config(bmc=responder.url))])
+    responder.alarm_answer = page(1, alarm(0x99))
+    await runner.run_once()
+    pages = [page(3, alarm(0x03)), page(3, alarm(0x99))[:8], page(3, alarm(0x2C000031))]
+    responder.alarm_answer = pages.__getitem__
+    await runner.run_once()
+    [status] = runner.statuses()
+    assert (codes(), status.state) == (["00000003", "00000099", "2C000031"], fault_pb2.CHECK_STATE_OK)
+    assert "missing" in status.message
+    responder.alarm_answer = page(1, alarm(0x03))
+    await runner.run_once()
+    assert (codes(), runner.statuses()[0].message) == (["00000003"], "")
 
 
 async def test_old_firmware_is_unsupported_and_not_failing(machine, responder):

@@ -29,23 +29,60 @@ class Sel:
     def ask(self, netfn, request):
         if request[0] == 0x40:
             return bytes(2) + len(self.records).to_bytes(2, "little") + bytes(11)
+        if request[0] not in (0x23, 0x43):  # it also serves as a sensor repository
+            return b"\xc1"
         ids = [int.from_bytes(record[:2], "little") for record in self.records]
         wanted = int.from_bytes(request[3:5], "little")
         index = ({0: 0, 0xFFFF: len(ids) - 1} | {number: at for at, number in enumerate(ids)}).get(wanted)
         if index is None or not ids:
             return b"\xcb"
-        return b"\0" + [*ids, 0xFFFF][index + 1].to_bytes(2, "little") + self.records[index]
+        return b"\0" + [*ids, 0xFFFF][index + 1].to_bytes(2, "little") + self.records[index][request[5] :][: request[6]]
 
 
-def _sensor_record(kind, number, sensor_type, reading_type, middle, name):
-    body = (
-        bytes([0x20, 0, number, 7, 1, 0x67, 0x40, sensor_type, reading_type, *bytes(middle), 0xC0 + len(name)]) + name
-    )
-    return "main_sdr_add 0x20 " + " ".join(map(str, bytes([0, 0, 0x51, kind, len(body)]) + body))
+def sdr_record(number, sensor_type, reading_type, name, entity=7):
+    """A full record for a threshold sensor, and a compact one for any other."""
+    kind, middle = (1, 33) if reading_type == 0x01 else (2, 17)
+    head = bytes([0x20, 0, number, entity, 1, 0x67, 0x40, sensor_type, reading_type])
+    body = head + bytes(middle) + bytes([0xC0 + len(name)]) + name
+    return bytes([number, 0, 0x51, kind, len(body)]) + body
+
+
+def _add_record(*sensor):
+    return "main_sdr_add 0x20 " + " ".join(map(str, sdr_record(*sensor)))
+
+
+class Quirks:
+    """Stands between a check and a BMC's answers, and gives the BMC the habits of some real firmware."""
+
+    def __init__(self, ask=None, *, largest=0xFF, refusal=b"\xca", cancel_every=0, reserves=True, strict=False):
+        """It refuses to send more than `largest` bytes of a record. If `strict`, every read needs a reservation."""
+        self.inner, self.largest, self.refusal = ask, largest, refusal
+        self.cancel_every, self.reserves, self.strict = cancel_every, reserves, strict
+        self.reservation, self.reads, self.cancelled = 1, 0, 0
+
+    def ask(self, netfn, request):
+        if netfn == 0x0A and request[0] in (0x22, 0x42):
+            self.reservation += 1
+            return b"\0" + self.reservation.to_bytes(2, "little") if self.reserves else b"\xc1"
+        if netfn != 0x0A or request[0] not in (0x23, 0x43):
+            return self.inner(netfn, request)
+        offset, size = request[5:7]
+        self.reads += 1
+        if self.cancel_every and self.reads % self.cancel_every == 0:
+            self.reservation += 1
+        if self.reserves and (offset or self.strict) and int.from_bytes(request[1:3], "little") != self.reservation:
+            self.cancelled += 1
+            return b"\xc5"
+        if size > self.largest and self.refusal:
+            return self.refusal
+        return self.inner(netfn, request[:1] + bytes(2) + request[3:])[: 3 + self.largest]
 
 
 class Simulator:
-    """Sensor 17 is the temperature "Exhaust", critical from 75. Sensor 34 is the power supply "PS2"."""
+    """Sensor 17 is the temperature "Exhaust", critical from 75. Sensor 34 is the power supply "PS2".
+
+    Sensor 35, "Hot spot", is a temperature inside that supply, and 36 is the redundancy of the power unit.
+    """
 
     MEMORY_ERROR = "sel_add 0x20 2 0 0 0 0 0x20 0 4 0x0c 51 0x6f 1 0xff 0xff"
 
@@ -76,11 +113,20 @@ class Simulator:
             "sensor_set_threshold 0x20 0 17 settable 111000 85 75 65 0 0 0",
             "sensor_set_value 0x20 0 17 30 0",
             f"sensor_set_event_support 0x20 0 17 enable scanning per-state {' '.join(['000101010000000'] * 4)}",
-            _sensor_record(1, 17, 0x01, 0x01, 33, b"Exhaust"),
+            _add_record(17, 0x01, 0x01, b"Exhaust"),
             "sensor_add 0x20 0 34 0x08 0x6f",
             "sensor_set_bit 0x20 0 34 0 1 0",
             f"sensor_set_event_support 0x20 0 34 enable scanning per-state {bits}",
-            _sensor_record(2, 34, 0x08, 0x6F, 17, b"PS2"),
+            _add_record(34, 0x08, 0x6F, b"PS2"),
+            "sensor_add 0x20 0 35 0x01 0x01",
+            "sensor_set_threshold 0x20 0 35 settable 111000 85 75 65 0 0 0",
+            "sensor_set_value 0x20 0 35 30 0",
+            f"sensor_set_event_support 0x20 0 35 enable scanning per-state {' '.join(['000101010000000'] * 4)}",
+            _add_record(35, 0x01, 0x01, b"Hot spot", 0x0A),
+            "sensor_add 0x20 0 36 0x09 0x0b",
+            "sensor_set_bit 0x20 0 36 0 1 0",
+            f"sensor_set_event_support 0x20 0 36 enable scanning per-state {bits}",
+            _add_record(36, 0x09, 0x0B, b"Redundancy"),
             self.MEMORY_ERROR,  # from long ago
             "mc_enable 0x20",
         ]
@@ -150,9 +196,10 @@ class Responder:
         netfn = netfn_lun >> 2
         self.asked.append((netfn, command))
         self.sessions += {(6, 0x3A): 1, (6, 0x3C): -1}.get((netfn, command), 0)
-        data = {6: self._answers, 0x30: {0x94: self.alarm_answer, 0x90: b"\0\x80SN-42\0"}}.get(netfn, {}).get(
-            command, b"\xc1"
-        )
+        alarms = self.alarm_answer  # or a function that gives it for an index
+        if callable(alarms) and command == 0x94:
+            alarms = alarms(packet[25])
+        data = {6: self._answers, 0x30: {0x94: alarms, 0x90: b"\0\x80SN-42\0"}}.get(netfn, {}).get(command, b"\xc1")
         head, body = bytes([source, netfn + 1 << 2]), bytes([target, sequence, command]) + data
         message = head + bytes([-sum(head) % 256]) + body + bytes([-sum(body) % 256])
         return packet[:13] + bytes([len(message)]) + message

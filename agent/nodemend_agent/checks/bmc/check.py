@@ -9,8 +9,8 @@ from nodemend.config import AgentConfig
 from nodemend.policy import Policy
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import CannotRun, NoSource, Result, state
-from nodemend_agent.checks.bmc import sel, sensors
+from nodemend_agent.checks.base import NoSource, Result, state
+from nodemend_agent.checks.bmc import records, sel, sensors
 from nodemend_agent.checks.bmc.connection import INVALID_COMMAND, asker, checked, talk
 from nodemend_agent.checks.ledger import Recording
 
@@ -50,11 +50,11 @@ class Bmc(Recording):
         readings, news = await talk(self._config, lambda bmc: (self._read(bmc), sel.read(asker(bmc), self._cursor.log)))
         names = {sensor.number: sensor.name for sensor in self._sensors}
         # What brought the machine down is worth knowing, but the restart that it asks for has happened.
-        for records, excuse in [
+        for entries, excuse in [
             (news.undated, "undated"),
             (news.records, "before-boot" if self._cursor.before_boot else ""),
         ]:
-            for sighting in filter(None, (sel.sighting(record, names) for record in records)):
+            for sighting in filter(None, (sel.sighting(record, names) for record in entries)):
                 self.record(sighting._replace(symptom=excuse or sighting.symptom))
         self._cursor = _Cursor(news.cursor, self._cursor.before_boot and news.more)
         full = state("sel", "full", "", "the BMC's event log is full, and drops new events")
@@ -69,19 +69,32 @@ class Bmc(Recording):
 
     def _read(self, bmc: Any) -> _Readings:
         readings = _Readings()
-        repository = asker(bmc)(sel.STORAGE_NETFN, bytes([_GET_REPOSITORY_INFO]))
+        repository = _repository_info(bmc)
         if repository[:1] == bytes([INVALID_COMMAND]):
             raise NoSource("the BMC has no sensor repository")
         if checked(repository, 14, "Get SDR Repository Info") != self._repository:
-            self._sensors, readings.problem = sensors.discover(bmc) if repository[2:4] != b"\0\0" else ([], "")
+            count = int.from_bytes(repository[2:4], "little")
+            self._sensors, readings.problem = sensors.discover(asker(bmc), count) if count else ([], "")
             self._repository = b"" if readings.problem else repository
+        present = False
         for sensor in self._sensors:
-            try:
-                found = sensors.read(asker(bmc, sensor.lun), sensor)
-            except CannotRun as error:  # one short answer must not hide the other sensors
-                found, readings.problem = None, str(error)
-            readings.found += found or []
-            readings.unread |= {printable(sensor.name)} if found is None else set()
-        if self._sensors and len(readings.unread) == len(self._sensors):
+            reading = _read_sensor(bmc, sensor)
+            present |= reading.present
+            readings.found += reading.found or []
+            readings.unread |= {printable(sensor.name)} if reading.found is None else set()
+        if self._sensors and not present:
             readings.problem = readings.problem or "none of the BMC's sensors has a reading"
         return readings
+
+
+def _repository_info(bmc: Any) -> bytes:
+    return asker(bmc)(records.STORAGE_NETFN, bytes([_GET_REPOSITORY_INFO]))
+
+
+def _read_sensor(bmc: Any, sensor: sensors.Sensor) -> sensors.Reading:
+    try:
+        return sensors.read(asker(bmc, sensor.lun), sensor)
+    except Exception:  # pyipmi's errors have no common base class
+        # A sensor on a dead bus may never answer. If the BMC itself is gone, this fails too, and ends the run.
+        _repository_info(bmc)
+        return sensors.Reading(present=False, found=None)

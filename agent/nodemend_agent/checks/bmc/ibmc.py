@@ -7,14 +7,20 @@ from typing import Any, NamedTuple
 from nodemend.config import AgentConfig
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import Check, NoSource, Result, state
+from nodemend_agent.checks.base import CannotRun, NoSource, Result, state
 from nodemend_agent.checks.bmc.connection import INVALID_COMMAND, Ask, asker, checked, talk
+from nodemend_agent.checks.warning import WithWarning
 
 MAX_PAGES = 101
+_TRIES_FOR_A_PAGE = 10
 _OEM_NETFN, _ALARMS, _LABEL = 0x30, 0x94, 0x90
 _APP_NETFN, _GET_DEVICE_ID = 0x06, 0x01
 _MAKERS = (2011, 58132, 0)  # IANA numbers: Huawei, xFusion, and "unspecified"
 _RECORD = struct.Struct("<I4xBBB4x")
+_INCOMPLETE = (
+    "some alarms are missing from the iBMC's answer, so none can end; look them up in the iBMC, "
+    "and use `nodemend clear` for one that is over"
+)
 
 _TYPE_NAMES = dict(enumerate([
     "CPU", "Memory", "Disk", "PSU", "Fan", "Disk BP", "RAID Card", "UNKNOWN", "PCIe Card", "AMC", "HBA",
@@ -42,7 +48,7 @@ class Alarm(NamedTuple):
 def query(ask: Ask) -> tuple[list[Alarm], bool]:
     """The alarms, and whether that is all of them. A failure on any page discards every page."""
     alarms: list[Alarm] = []
-    index, total, whole = 0, None, True
+    index, total, whole, empty_pages = 0, None, True, 0
     for _ in range(MAX_PAGES):
         answer = ask(_OEM_NETFN, bytes([_ALARMS, 0xDB, 0x07, 0, 0x40, 0, *index.to_bytes(2, "little"), 0x0E, 0xFF]))
         if total is None and answer[:1] == bytes([INVALID_COMMAND]):
@@ -54,7 +60,11 @@ def query(ask: Ask) -> tuple[list[Alarm], bool]:
                 alarms.append(Alarm(f"{code:08X}", severity, _TYPE_NAMES.get(kind, "UNKNOWN"), device))
         whole = whole and len(answer[8:]) == answer[6] * _RECORD.size
         index += answer[6]
-        if index >= total or not answer[6]:
+        # Like NodeD, this asks again for a page that has no alarms. One that stays empty must not hide those after it.
+        empty_pages = 0 if answer[6] else empty_pages + 1
+        if empty_pages == _TRIES_FOR_A_PAGE:
+            index, whole, empty_pages = index + 1, False, 0
+        if index >= total:
             break
     return alarms, whole and total is not None and index >= total
 
@@ -67,10 +77,12 @@ def serial_number(ask: Ask) -> str:
 def finding(alarm: Alarm) -> pb.Finding:
     details = pb.IbmcAlarm(device_type=alarm.device_type, device_id=alarm.device_id, severity=alarm.severity)
     device = f"{alarm.device_type} {alarm.device_id}"
-    return state("ibmc", alarm.code, device, f"iBMC alarm {alarm.code} on {device}", details=pb.Details(ibmc=details))
+    advice = "; check that power supply, its cord and its outlet" if alarm.device_type == "PSU" else ""
+    message = f"iBMC alarm {alarm.code} on {device}{advice}"
+    return state("ibmc", alarm.code, device, message, details=pb.Details(ibmc=details))
 
 
-class Ibmc(Check):
+class Ibmc(WithWarning):
     name = "ibmc"
     deadline = 60.0
 
@@ -79,7 +91,11 @@ class Ibmc(Check):
 
     async def run(self) -> Result:
         alarms, whole = await talk(self._config, self._converse)
-        return Result(list(map(finding, alarms)), problem="" if whole else "alarms are missing from the iBMC's answer")
+        if not (alarms or whole):
+            raise CannotRun("the iBMC says that it has alarms, but its answer holds none of them")
+        self.warning = "" if whole else _INCOMPLETE
+        # An earlier alarm may be on the page that is missing.
+        return Result(list(map(finding, alarms)), undecided=lambda _: not whole)
 
     def _converse(self, bmc: Any) -> tuple[list[Alarm], bool]:
         ask = asker(bmc)

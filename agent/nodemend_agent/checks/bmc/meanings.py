@@ -17,6 +17,7 @@ TYPES = {
     0x13: "bus",
     0x29: "battery",
 }
+POWER = ("power-supply", "power-unit")
 
 # By sensor type and bit. Those left out, such as "present", are no trouble.
 _SPECIFIC = {
@@ -57,7 +58,19 @@ _SPECIFIC = {
     0x29: {0: "low", 1: "failed"},
 }
 # By event and reading type and bit, for any sensor type.
-_GENERIC = {0x04: {1: "predicted-failure"}, 0x0B: {1: "redundancy-lost"}}
+# Redundancy bit 4 is left out: it is also how a machine that was built with one power supply starts.
+_GENERIC = {0x04: {1: "predicted-failure"}, 0x0B: dict.fromkeys([1, 2, 3, 5, 6], "redundancy-lost")}
+# Some vendors give a power supply only a severity. These bits say that it has become critical or non-recoverable.
+_SEVERITY, _SEVERE = 0x07, dict.fromkeys([2, 3, 5, 6], "failed")
+_POWER_ADVICE = {
+    "failed": "replace it soon, since the node now depends on its other supplies",
+    "predicted-failure": "replace it before it fails",
+    "input-lost": "check its power cord and the outlet that feeds it",
+    "input-out-of-range": "check the outlet that feeds it",
+    "misconfigured": "check that all of the node's power supplies are the same model",
+    "redundancy-lost": "look for a power supply that has failed, is missing or has no input",
+    "overheated": "check its fan and its air flow, or replace it",
+}
 
 
 def type_name(sensor_type: int) -> str:
@@ -66,4 +79,11 @@ def type_name(sensor_type: int) -> str:
 
 def discrete(sensor_type: int, reading_type: int) -> dict[int, str]:
     """The symptom of each bit that has one."""
+    if reading_type == _SEVERITY and type_name(sensor_type) in POWER:
+        return _SEVERE
     return _SPECIFIC.get(sensor_type, {}) if reading_type == SPECIFIC else _GENERIC.get(reading_type, {})
+
+
+def advice(code: str, symptom: str) -> str:
+    """The end of a finding's message, which says what a person should do."""
+    return f"; {_POWER_ADVICE[symptom]}" if code in POWER and symptom in _POWER_ADVICE else ""

@@ -7,13 +7,11 @@ import msgspec
 from nodemend_agent.checks.base import CannotRun
 from nodemend_agent.checks.bmc import meanings
 from nodemend_agent.checks.bmc.connection import INVALID_COMMAND, Ask, checked
+from nodemend_agent.checks.bmc.records import FIRST, LAST, SEL, STORAGE_NETFN, Reader
 from nodemend_agent.checks.ledger import Sighting
 
 PER_RUN = 200
-STORAGE_NETFN = 0x0A
-_GET_INFO, _GET_ENTRY = 0x40, 0x43
-_FIRST, _LAST = 0, 0xFFFF
-_NOT_PRESENT = 0xCB
+_GET_INFO = 0x40
 _OVERFLOW = 0x80
 _UNSET_CLOCK = 0x20000000  # times up to this count from the BMC's own start
 _SYSTEM_EVENT = 0x02
@@ -42,20 +40,21 @@ def read(ask: Ask, cursor: Cursor | None) -> News:
     full = bool(checked(info, 15, "Get SEL Info")[14] & _OVERFLOW)
     if info[2:4] == b"\0\0":
         return News(Cursor(b""), full=full)
+    reader = Reader(ask, SEL)
     if cursor is None:
-        if not (last := _entry(ask, _LAST)[0]):
+        if not (last := reader.read(LAST)[0]):
             raise CannotRun("the BMC's event log has entries, but no last one")
         return News(Cursor(last, _time(last)), full=full)
     # There is no "since" call. If the last record is gone, the log was cleared, trimmed or renumbered.
     last, latest = cursor.last, cursor.latest
-    record, following = _entry(ask, int.from_bytes(last[:2], "little")) if last else (b"", _FIRST)
+    record, following = reader.read(int.from_bytes(last[:2], "little")) if last else (b"", FIRST)
     lost = cursor.lost or record != last
-    following = following if record == last else _FIRST
+    following = following if record == last else FIRST
     news = News(None, full=full)
     visited: set[int] = set()
-    while following != _LAST and following not in visited and len(visited) < PER_RUN:
+    while following != LAST and following not in visited and len(visited) < PER_RUN:
         visited.add(following)
-        record, following = _entry(ask, following)
+        record, following = reader.read(following)
         if record:
             later = _time(record) > cursor.latest and (_time(record) > _UNSET_CLOCK) == (cursor.latest > _UNSET_CLOCK)
             (news.undated if lost and not later else news.records).append(record)
@@ -75,15 +74,10 @@ def sighting(record: bytes, names: Mapping[int, str]) -> Sighting | None:
     else:
         symptom = meanings.discrete(sensor_type, reading_type).get(offset)
     code, device = meanings.type_name(sensor_type), names.get(number, f"#{number}")
-    return Sighting("sel", f"the BMC logged {code} {symptom} for {device}", code, device, symptom) if symptom else None
-
-
-def _entry(ask: Ask, record_id: int) -> tuple[bytes, int]:
-    """The record and the next one's id. Raw, because pyipmi stops for good at a record type that it does not know."""
-    answer = ask(STORAGE_NETFN, bytes([_GET_ENTRY, 0, 0, *record_id.to_bytes(2, "little"), 0, 0xFF]))
-    if answer[:1] == bytes([_NOT_PRESENT]):
-        return b"", _LAST
-    return checked(answer, 19, "Get SEL Entry")[3:19], int.from_bytes(answer[1:3], "little")
+    if not symptom:
+        return None
+    message = f"the BMC logged {code} {symptom} for {device}{meanings.advice(code, symptom)}"
+    return Sighting("sel", message, code, device, symptom)
 
 
 def _time(record: bytes) -> int:

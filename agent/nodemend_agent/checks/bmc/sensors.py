@@ -1,19 +1,25 @@
 """The BMC's sensors, for any vendor."""
 
-import itertools
+import re
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import state
-from nodemend_agent.checks.bmc import meanings
-from nodemend_agent.checks.bmc.connection import Ask, checked
+from nodemend_agent.checks.base import CannotRun, state
+from nodemend_agent.checks.bmc import meanings, records
+from nodemend_agent.checks.bmc.connection import Ask
 
 MAX_RECORDS = 2048  # some firmware's chain of records has no end
-_SENSOR_NETFN, _GET_READING = 0x04, 0x2D
+_SENSOR_NETFN, _GET_THRESHOLDS, _GET_READING = 0x04, 0x27, 0x2D
 _SCANNING, _UNAVAILABLE = 0x40, 0x20
 _ALL_STATES = 0x7FFF
 _BMC_ITSELF = 0x20
+_FULL, _COMPACT = 1, 2
+_NAME_OFFSETS = {_FULL: 47, _COMPACT: 31}
+_UNSIGNED, _NO_NUMBER = 0, 3  # formats of a reading; the two between them are signed
+_POWER_ENTITIES = (0x0A, 0x13)  # power supply and power unit
+# Many vendors file every sensor under the system board, and say only in its name that it is a power supply's.
+_POWER_NAME = re.compile(r"(?i)(?<![a-z])(psu|p/s|ps[ _]?\d|(power|pwr)[ _]?supply)")
 
 
 class Sensor(NamedTuple):
@@ -23,19 +29,33 @@ class Sensor(NamedTuple):
     type: int
     reading_type: int
     mask: int = _ALL_STATES  # the bits that a discrete sensor uses
+    entity: int = 0  # the kind of part that it sits in
+    number_format: int = _NO_NUMBER
 
 
-def discover(bmc: Any) -> tuple[list[Sensor], str]:
-    """Those that the BMC reads itself and that can show trouble, and why the list is cut short, if it is."""
-    sensors, problem = [], ""
+class Reading(NamedTuple):
+    present: bool
+    found: list[pb.Finding] | None  # None when the answer does not say how the sensor is
+
+
+def discover(ask: Ask, count: int) -> tuple[list[Sensor], str]:
+    """Those that the BMC reads itself and that can show trouble, and why the list is cut short, if it is.
+
+    `count` is the number of records that the repository says it has.
+    """
+    reader, following = records.Reader(ask, records.SDR), records.FIRST
+    sensors: list[Sensor] = []
+    problem = ""
+    visited: set[int] = set()
     try:
-        for record in itertools.islice(bmc.sdr_repository_entries(), MAX_RECORDS):
-            if record.type in (1, 2) and record.owner_id == _BMC_ITSELF:  # full and compact sensor records
-                name, mask = str(record.device_id_string).strip("\0 "), record.discrete_reading_mask
-                kinds = record.sensor_type_code, record.event_reading_type_code
-                sensors.append(Sensor(name, record.owner_lun, record.number, *kinds, mask or _ALL_STATES))
-    except Exception as error:  # pyipmi lets out whatever a malformed record happens to cause
-        problem = f"the BMC's sensor records cannot all be read: {type(error).__name__} {error}"
+        while following != records.LAST and following not in visited and len(visited) < MAX_RECORDS:
+            visited.add(following)
+            record, following = reader.read(following)
+            if not record and len(visited) <= count:  # some firmware's last record points to one more
+                raise CannotRun(f"record {len(visited)} of {count} is missing")
+            sensors += filter(None, [_sensor(record)])
+    except CannotRun as error:
+        problem = f"the BMC's sensor records cannot all be read: {error}"
     useful = [
         s
         for s in dict.fromkeys(sensors)
@@ -46,18 +66,48 @@ def discover(bmc: Any) -> tuple[list[Sensor], str]:
     return named, problem
 
 
-def read(ask: Ask, sensor: Sensor) -> list[pb.Finding] | None:
-    return judge(sensor, ask(_SENSOR_NETFN, bytes([_GET_READING, sensor.number])))
+def _sensor(record: bytes) -> Sensor | None:
+    if len(record) <= 20 or record[3] not in _NAME_OFFSETS or record[5] != _BMC_ITSELF:
+        return None
+    return Sensor(
+        name=_name(record[_NAME_OFFSETS[record[3]] :]),
+        lun=record[6] & 0b11,
+        number=record[7],
+        type=record[12],
+        reading_type=record[13],
+        mask=int.from_bytes(record[18:20], "little") or _ALL_STATES,
+        entity=record[8],
+        number_format=record[20] >> 6 if record[3] == _FULL else _NO_NUMBER,
+    )
+
+
+def _name(field: bytes) -> str:
+    from pyipmi.fields import SdrTypeLengthString  # here, so that a node without a BMC does not carry the library
+
+    try:
+        return str(SdrTypeLengthString(field).string).strip("\0 ") if field else ""
+    except (ValueError, LookupError):  # the sensor then goes by its number
+        return ""
+
+
+def read(ask: Ask, sensor: Sensor) -> Reading:
+    """Where the BMC does not compare a reading with its thresholds, this does."""
+    answer = ask(_SENSOR_NETFN, bytes([_GET_READING, sensor.number]))
+    if len(answer) == 3 and _has_reading(answer) and sensor.reading_type == meanings.THRESHOLD:
+        answer += _crossings(sensor, answer[1], ask)
+    return Reading(_has_reading(answer), judge(sensor, answer))
+
+
+def _has_reading(answer: bytes) -> bool:
+    """A sensor that has none may still give its last value, which must not be believed."""
+    return len(answer) >= 3 and answer[0] == 0 and answer[2] & (_SCANNING | _UNAVAILABLE) == _SCANNING
 
 
 def judge(sensor: Sensor, answer: bytes) -> list[pb.Finding] | None:
-    """None when the sensor has no reading now. It may still give its last value, which must not be believed."""
-    if answer[:1] not in (b"", b"\0"):
+    """None when the answer does not say how the sensor is. IPMI lets it end before the state bits."""
+    if not _has_reading(answer) or not answer[3:]:
         return None
-    flags = checked(answer, 3, f"a reading of {sensor.name}")[2]
-    if flags & _UNAVAILABLE or not flags & _SCANNING:
-        return None
-    bits = int.from_bytes(checked(answer, 4, f"a reading of {sensor.name}")[3:5], "little") & _ALL_STATES
+    bits = int.from_bytes(answer[3:5], "little") & _ALL_STATES
     if sensor.reading_type == meanings.THRESHOLD:
         symptoms = _threshold(sensor, bits)
     elif bits & 0xFF == 0xFF:
@@ -70,9 +120,30 @@ def judge(sensor: Sensor, answer: bytes) -> list[pb.Finding] | None:
     if "input-lost" in symptoms and "failed" in symptoms:
         symptoms.remove("failed")  # many supplies say both when a rack loses one of its two feeds
     code = meanings.type_name(sensor.type)
+    if code == "temperature" and symptoms == ["critical"] and _is_in_power_supply(sensor):
+        code, symptoms = "power-supply", ["overheated"]  # it shuts itself down, and the other supplies take over
     return [
-        state("sensor", code, sensor.name, f"{sensor.name}: {code} {s}", symptom=s) for s in dict.fromkeys(symptoms)
+        state("sensor", code, sensor.name, f"{sensor.name}: {code} {s}{meanings.advice(code, s)}", symptom=s)
+        for s in dict.fromkeys(symptoms)
     ]
+
+
+def _is_in_power_supply(sensor: Sensor) -> bool:
+    return sensor.entity in _POWER_ENTITIES or bool(_POWER_NAME.search(sensor.name))
+
+
+def _crossings(sensor: Sensor, reading: int, ask: Ask) -> bytes:
+    """The byte of state bits that the answer lacks, or nothing if there is no way to tell."""
+    if sensor.number_format == _NO_NUMBER or (reading, sensor.number_format) == (0xFF, _UNSIGNED):  # an absent part
+        return b""
+    answer = ask(_SENSOR_NETFN, bytes([_GET_THRESHOLDS, sensor.number]))
+    if answer[:1] != b"\0" or len(answer) < 8:
+        return b""
+    signed = sensor.number_format != _UNSIGNED
+    value, *limits = (raw - 256 if signed and raw > 127 else raw for raw in (reading, *answer[2:8]))
+    # The three lower thresholds come first. Firmware leaves those that it does not use at 0, though marked readable.
+    crossed = [limit != 0 and (value <= limit if bit < 3 else value >= limit) for bit, limit in enumerate(limits)]
+    return bytes([sum(flag << bit for bit, flag in enumerate(crossed)) & answer[1]])
 
 
 def _threshold(sensor: Sensor, bits: int) -> list[str]:
