@@ -24,8 +24,8 @@ class _Kernel(Recording):
     name = "kernel-log"
 
     def print(self, line: str) -> None:
-        if sighting := Matcher().match(lines.parse(line)):
-            self.record(sighting)
+        if match := Matcher().find(lines.parse(line)):
+            self.record(match.sighting)
 
     async def run(self) -> Result:
         return Result(self.recorded())

@@ -23,7 +23,7 @@ _WORDS = {
     ),
     "nvlink": ("down errors errors-persist", ""),
     "dcgm": (
-        "pcie nvlink pmu mcu memory sm inforom thermal power driver",
+        "pcie nvlink pmu mcu memory sm inforom thermal power driver connectx internal-error overall",
         "warning failure worn-out service-down needs-a-look harmless",
     ),
     "dcgm-diag": ("", "isolate reset triage monitor configuration unrated"),

@@ -77,7 +77,6 @@ async def test_a_display_card_on_nouveau_and_a_gpu_on_vfio_are_silent(machine, t
         ([None, None], 2, ["gpu:driver-not-loaded degraded"], "failing"),
         (["nvidia"], 2, ["gpu:missing degraded restart"], "failing"),
         (["nvidia", "nvidia"], 2, [], "failing"),
-        (["nvidia", "nvidia"], 0, [], "failing"),
         ([None, None], 0, [], "failing"),
     ],
 )
@@ -86,6 +85,13 @@ async def test_a_node_without_nvidia_smi(machine, tools, wrapper, drivers, expec
         tools.script("nvidia-smi", "exit 127")
     bus(machine, *drivers)
     assert await verdict(machine, expected) == (faults, state)
+
+
+async def test_working_gpus_whose_tool_was_never_there_block_no_release(machine, tools):
+    bus(machine, "nvidia", "nvidia")
+    assert await verdict(machine, 0) == ([], "unsupported")
+    tools.script("nvidia-smi", "exit 127")  # as the DaemonSet's wrapper does when it is set up wrongly
+    assert await verdict(machine, 0) == ([], "failing")
 
 
 async def test_once_the_driver_is_loaded_only_the_path_is_left_to_mend(machine):

@@ -36,10 +36,8 @@ def nvlink(machine):
         (BOARD, [None, *["UUUUUU"] * 7], True, []),
         (BOARD, [None, "UUUUUD", *["UUUUUU"] * 6], True, [1]),
         (BOARD, [None, "UUUUUD", *["UUUUUU"] * 6], False, [1]),
-        (BOARD, [*[None] * 7, "UUUUUD"], True, [7]),
-        (BOARD, ["UUUUDD"] * 8, False, list(range(8))),
     ],
-    ids=["bridge", "mesh", "last of a mesh", "broken mesh", "switches", "broken", "nvlink 5", "last", "dead switch"],
+    ids=["bridge", "mesh", "last of a mesh", "broken mesh", "switches", "broken", "nvlink 5"],
 )
 def test_only_the_links_towards_mig_are_excused(model, states, switched, broken, history):
     found = parse_status(gpus.links(*states, model=model).replace(ALL_DOWN, IN_MIG_MODE))
@@ -47,8 +45,12 @@ def test_only_the_links_towards_mig_are_excused(model, states, switched, broken,
     assert list(links_down(found, were_up, switched=switched)) == broken
 
 
-def test_a_model_that_is_sold_with_fewer_links_is_not_short_of_them():
-    assert links_down(parse_status(gpus.links(*["UUUUDD"] * 8, model="NVIDIA A800-SXM4-80GB")), {}, switched=True) == {}
+@pytest.mark.parametrize("states", [["UUUUDD"] * 8, [*[None] * 7, "UUUUDD"]], ids=["all alike", "the last without MIG"])
+def test_links_that_no_gpu_has_count_only_if_they_were_up(states):
+    """Some models are sold with links turned off, and a dead NVSwitch looks the same."""
+    found = parse_status(gpus.links(*states).replace(ALL_DOWN, IN_MIG_MODE))
+    assert links_down(found, {}, switched=True) == {}
+    assert 7 in links_down(found, {links.uuid: range(6) for links in found.values()}, switched=True)
 
 
 async def test_turning_mig_on_for_one_card_is_no_fault_of_its_partner(nvlink, smi):

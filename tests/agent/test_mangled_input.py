@@ -95,7 +95,7 @@ TEXT_PARSERS = {
     ),
     "nhc": ("ERROR:  nhc:  Invalid option -z\n", lambda text: dialects.nhc(Output(10, text, ""), "nhc")),
     "nagios": ("OK - 3 of 3 up|up=3\n", lambda text: dialects.nagios(Output(0, text, ""), "check")),
-    "kernel": (BOOT, lambda text: [s for line in text.split("\n") if (s := Matcher().match(lines.parse(line)))]),
+    "kernel": (BOOT, lambda text: [m for line in text.split("\n") if (m := Matcher().find(lines.parse(line)))]),
 }
 
 

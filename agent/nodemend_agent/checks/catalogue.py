@@ -22,11 +22,13 @@ from nodemend_agent.checks.site.load import site_checks
 def all_checks(config: AgentConfig, policy: Policy, *, follow: bool) -> list[Check]:
     """Without `follow`, each is going to run only once. Nothing is run or opened yet, except the site's files."""
     kernel_log = KernelLog(config.host_root, config.kernel_log, policy, follow=follow)
+    gpus = Gpus(config)
+    kernel_log.sighting_listeners.append(gpus.hear)
     checks = [
         kernel_log,
         Host(config.host_root),
         BootDisk(config, policy, kernel_log),
-        Gpus(config),
+        gpus,
         NvLink(config, policy),
         DcgmHealth(config, policy),
         DcgmDiag(policy),

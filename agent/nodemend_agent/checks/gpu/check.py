@@ -1,5 +1,6 @@
 """Asks nvidia-smi about every GPU, and remembers which GPUs the node has."""
 
+import asyncio
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,10 +17,12 @@ from nodemend_agent.checks.gpu import fabric, identity, smi
 from nodemend_agent.checks.gpu.host import Host, read_host
 from nodemend_agent.checks.gpu.identity import Gpu
 from nodemend_agent.checks.gpu.tool import HangCounter, Tool
+from nodemend_agent.checks.ledger import Sighting
 from nodemend_agent.threads import in_thread
 
 T = TypeVar("T")
 PATIENCE = 30.0  # seconds for each call; without persistence mode, one on eight GPUs takes over ten
+AFTER_LINK_RESET = 15.0  # seconds; in the middle of the reset, any GPU would seem lost
 # nvidia-smi's exit codes.
 PRINTED = (0, 14)  # 14 is a bad InfoROM, which does not stop it
 UNSUPPORTED = (2, 3)  # the driver or the GPU lacks an option
@@ -29,6 +32,10 @@ _NO_DEVICES = "No devices were found"
 _LIFELONG = {"remap-failed", "sram-threshold"}
 # A reset, a driver upgrade or a hot moment shows these too.
 _PASSING = {"missing", "slowdown", "driver-not-loaded", "driver-mismatch", "wrong-driver", "fabric-stuck"}
+
+
+class _NotFoundByWrapper(NoSource):
+    """Someone has given the agent a way to nvidia-smi, and it leads nowhere."""
 
 
 async def ask(tool: Tool, arguments: Sequence[str], parse: Callable[[str], T]) -> T | None:
@@ -58,6 +65,21 @@ class Gpus(Check):
         self._known: dict[str, Gpu] = {}  # also those that are gone, so that their faults still carry their names
         self._rebooted = False
         self._renumbered = False  # nvidia-smi counts only the GPUs that it is shown
+        self._wake: Callable[[], None] = lambda: None
+        self._recheck: asyncio.TimerHandle | None = None
+
+    def hear(self, sighting: Sighting, uptime: float | None, age: float) -> None:
+        """The kernel can recover a PCIe link and still leave its GPU unusable, so that does not wait for the period."""
+        if sighting.kind == "pcie-aer" and sighting.symptom == "fatal":
+            self.close()
+            self._recheck = asyncio.get_running_loop().call_later(AFTER_LINK_RESET, lambda: self._wake())
+
+    def arm(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+
+    def close(self) -> None:
+        if self._recheck:
+            self._recheck.cancel()
 
     def restore(self, saved: Result, *, same_boot: bool) -> Result:
         self._known = {gpu.address: gpu for gpu in msgspec.json.decode(saved.cursor or "[]", type=list[Gpu])}
@@ -90,8 +112,8 @@ class Gpus(Check):
             return await self._with_tool(host, wrong)
         except (NotNeeded, NotReady):
             raise
-        except NoSource:
-            return self._without_tool(host, wrong)
+        except NoSource as error:
+            return self._without_tool(host, wrong, wrapped=isinstance(error, _NotFoundByWrapper))
         except CannotRun as error:
             if not wrong:
                 raise
@@ -142,7 +164,7 @@ class Gpus(Check):
         while True:
             output = await self._smi.run([f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"], PATIENCE)
             if output.status == _NOT_INSTALLED:
-                raise NoSource(output.complaint("nvidia-smi"))
+                raise _NotFoundByWrapper(output.complaint("nvidia-smi"))
             unknown = smi.invalid_field(output.stdout + output.stderr)
             if unknown not in fields[3:]:
                 return output, fields
@@ -158,7 +180,7 @@ class Gpus(Check):
             if at in host.data_centre or at in self._known or short
         }
 
-    def _without_tool(self, host: Host, wrong: smi.Verdicts) -> Result:
+    def _without_tool(self, host: Host, wrong: smi.Verdicts, *, wrapped: bool) -> Result:
         """Without nvidia-smi, the PCI bus alone has to tell a missing driver from a wrong PATH."""
         bound, unbound, wanted = host.bound_to("nvidia"), host.bound_to(""), self._config.expect.gpus
         verdicts = dict(wrong)
@@ -173,7 +195,7 @@ class Gpus(Check):
                 self._fabric_grace.driver_is_away()
                 why = "this node should have GPUs, but has no nvidia-smi and no GPU on NVIDIA's driver"
                 verdicts["", "driver-not-loaded"] = f"{why}; install the driver, or correct expect.gpus"
-        if not (wrong or wanted or self._known or host.data_centre & (bound | unbound)):
+        if not (wrong or wanted or self._known or host.data_centre & unbound or (wrapped and bound)):
             raise NotNeeded("nvidia-smi is not installed", Result(cursor="[]"))
         return self._result(verdicts, problem)
 

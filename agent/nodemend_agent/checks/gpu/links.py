@@ -27,8 +27,7 @@ _ALL_DOWN = re.compile(r"all links are inactive", re.IGNORECASE)
 _NO_LINKS = re.compile(r"does not have or support nvlink", re.IGNORECASE)
 # Only on a baseboard are all GPUs wired alike. Cards have bridges, or not, as someone saw fit.
 _ON_A_BOARD = re.compile(r"SXM|HBM3|\bG?[HB][1-3]00\b(?! (?:PCIe|NVL))|\bH20\b")
-_FEWER_LINKS = re.compile(r"\b[AH]800\b")  # these are sold with some of their links turned off
-_MESH, _WHOLE_BOARD = 4, 8  # GPUs; a board of four that can do MIG joins them directly, and one of eight by switches
+_MESH = 4  # GPUs; a board of four that can do MIG joins them directly, and one of eight by switches
 
 
 @dataclasses.dataclass
@@ -150,6 +149,5 @@ def _short_on_a_board(links: Links, alike: list[Links], *, switched: bool) -> bo
     # In a virtual machine with half of a mesh, every GPU lacks some links, and not the same number.
     complete = max((len(peer.up) for peer in peers if not peer.down), default=0)
     cut_off = switched and len(alike) > 1 and not links.up
-    # A whole board uses every link. When an NVSwitch fails, all GPUs lose some, and no peer is complete.
-    whole = len(alike) >= _WHOLE_BOARD and (switched or peers == alike) and not _FEWER_LINKS.search(links.model)
-    return len(links.up) < complete or cut_off or (whole and any(peer.up for peer in peers))
+    # Links that all GPUs lack prove nothing, since some models, such as the H800, are sold with links turned off.
+    return len(links.up) < complete or cut_off

@@ -100,10 +100,6 @@ class Matcher:
     def skip(self, count: int) -> None:
         self.position += count
 
-    def match(self, line: Line) -> Sighting | None:
-        found = self.find(line)
-        return found.sighting if found and found.rule.kind else None
-
     def find(self, line: Line) -> Match | None:
         self.position += 1
         if not self._any_rule(line.text, 0, MAX_TEXT):
