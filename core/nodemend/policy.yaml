@@ -73,7 +73,7 @@
 - name: power-supply
   kind: sensor
   codes: [power-supply, power-unit]
-  symptoms: [failed, redundancy-lost]
+  symptoms: [failed, redundancy-lost, input-lost, overheated, predicted-failure]
   level: notice
   call_person: true
 - name: sensor-processor-or-memory
@@ -96,7 +96,8 @@
     080000DF, 080000E7, 080000EB, 080000ED, 080000F3, 0D000001, 0D000003, 0F000011, 120000CD, 24000007, 2400000D,
     2400000F, 24000011, 2800001F, 28000053, 2C000081, 62000006, 6200000C
   ]
-- {name: ibmc-not-handled, kind: ibmc, codes: [0100000D, 03000009, 0300000D, 03000011, 03000013, 29000001, 2900002F], level: notice}
+- {name: ibmc-power-supply, kind: ibmc, codes: [03000009, 0300000D, 03000011, 03000013], level: notice, call_person: true}
+- {name: ibmc-not-handled, kind: ibmc, codes: [0100000D, 29000001, 2900002F], level: notice}
 
 - {name: dpc, kind: dpc, level: degraded, remedy: none}
 - {name: service-down, kind: service, codes: [down], level: degraded, remedy: none}

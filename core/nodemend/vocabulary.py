@@ -52,7 +52,7 @@ _WORDS = {
     "memory": ("low", ""),
     "pressure": ("cpu memory io", ""),
     "service": ("down not-started", ""),
-    "plugin": ("", "permanent temporary near-miss"),
+    "plugin": ("", "permanent temporary"),
     "data-loss": ("", "overrun findings"),
 }
 CODES = {kind: tuple(codes.split()) for kind, (codes, _) in _WORDS.items()}
@@ -81,7 +81,8 @@ _IPMI_PAIRS = {
     "failed": "power-supply power-unit drive battery",
     "input-lost": "power-supply power-unit",
     "input-out-of-range": "power-supply",
-    "correctable-ecc uncorrectable-ecc scrub-failed disabled overheated": "memory",
+    "correctable-ecc uncorrectable-ecc scrub-failed disabled": "memory",
+    "overheated": "memory power-supply",
     "parity": "memory bus",
     "in-critical-array in-failed-array": "drive",
     "system-error bus-correctable bus-uncorrectable fatal-nmi bus-fatal": "bus",
