@@ -132,6 +132,7 @@ def test_a_recovery_from_before_the_fault_is_pointed_out():
     [doubt] = scanned(newer, older).doubts
     assert "not in the order of time" in doubt.text
     assert scanned(older, newer).doubts == []
+    assert scanned(newer.replace("Feb", "Dec"), older.replace("Feb", "Jan")).doubts == []
 
 
 def test_ten_thousand_hosts():

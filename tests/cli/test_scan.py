@@ -103,6 +103,7 @@ def test_an_archive_is_noticed_across_two_chunks(run):
         ('{"log":"[1.0] EDAC MC0: 1 UE memory read error on DIMM_A1 (page:0x1 grain:32)\\n"}\n', 2, "does not know"),
         (f"[1.0] {XID_79.replace(' ', '  ')}\n", 0, "was not judged"),
         (f"[1.0] x\nFeb 23 16:24:18 gpu-1 python[7]: {XID_79}\n", 0, "since a job can write that"),
+        (f"[1.0] {XID_13}[2.0] {XID_79}\n", 0, "was not judged"),
         (f"[1.0] {'x ' * 9000}{XID_79}\n", 2, "longer than any of the kernel's"),
     ],
     ids=lambda value: str(value)[:30],

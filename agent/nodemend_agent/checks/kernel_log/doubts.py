@@ -20,6 +20,7 @@ _REMEMBERED = 20_000  # shapes of harmless lines
 _WORD_START = re.compile(r"(?<![\w.])[\w\[{]|(?<=\\[nrt])\w|(?<=#01[0-5])\w|(?<=[a-z\d._])[A-Z](?=[A-Z])")
 _VARYING = b"0123456789abcdef"
 _ODD_SPACES = re.compile("[ \ufffd]+")
+_ANOTHER_LINE = re.compile(r"\d\] | kernel: ")  # which has lost the newline in front of it
 _BLOB = re.compile(r"\[[\d.]+[BK] blob data\]")
 _REMARK = re.compile(r"-- (?:Boot|Reboot|No entries|Logs begin|Journal begins)|(?:SUBSYSTEM|DEVICE)=\S+$")
 # Exit status 1 is left out, since that is how grep on a healthy host ends.
@@ -78,6 +79,8 @@ class Doubts:
         writer = line.origin.writer
         if known:
             self._kernels += 1
+            if (another := _ANOTHER_LINE.search(line.text)) and self._holds_a_fault(line.text[another.end() :]):
+                self._quoted.add(number, text)
             return
         explained = True  # we know why a message inside this line is not at its start
         if writer is Writer.KERNEL:

@@ -23,6 +23,7 @@ JITTER_SECONDS = 2.0  # each processor stamps its own lines, so uptimes are not 
 JITTER_RECORDS = 8  # netconsole sends records as datagrams, which can overtake each other
 
 _COUNT_EVERY = 20_000  # lines that a rule knew, between two counts of the findings
+_NEW_YEAR_SECONDS = 300 * 86400  # a date that goes back this far has only lost its year
 _NAMELESS = ("", "localhost", "localhost.localdomain")  # what a machine is called early in its boot
 _NEW_BOOT = re.compile(r"-- (?:Boot ([0-9a-f]{32})|Reboot) --")
 _ROTATION = re.compile(r"(?:\.\d{1,3}|-\d{8,10})?(?:\.(?:gz|xz|zst|bz2))?$")
@@ -65,7 +66,7 @@ class _Boot:
         if not self.log.take(line):
             return False
         if (moment := _moment(line.origin.clock)) is not None:
-            self.backwards |= moment < self.moment - JITTER_SECONDS
+            self.backwards |= JITTER_SECONDS < self.moment - moment < _NEW_YEAR_SECONDS
             self.moment = moment
         return True
 

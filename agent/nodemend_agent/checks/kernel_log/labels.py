@@ -94,8 +94,8 @@ class Labels:
         taken = {group for layer in outer for group in layer.groupindex}
         for layer in (_POD, _MACHINE, _NUMBERED, named):
             labels = [label[1] for text in texts if (label := self._label(layer, text))]
-            # "python: " on a line or two is more likely a program's tag than a host.
-            plausible = len(labels) > 2 or not all(map(str.isalpha, labels))
+            # "python: " on a single line is more likely a program's tag than a host.
+            plausible = len(labels) > 1 or not all(map(str.isalpha, labels))
             if plausible and len(labels) >= LABELLED_SHARE * len(texts) and taken.isdisjoint(layer.groupindex):
                 return layer
         return None

@@ -31,7 +31,7 @@ _RETURN_IN_MESSAGE = re.compile(rb"^[^\r\n\]]{0,200}\d>?\] [^\r\n]{0,1024}\r[^\n
 _STRAY = "".join(map(chr, range(33))) + "\x7f\ufffd"
 # Mail, chat and ticket systems put these in place of a space, or between letters.
 _SPACES = dict.fromkeys([0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ") | dict.fromkeys(
-    [0xAD, *range(0x200B, 0x2010), *range(0x202A, 0x202F), 0x2060, 0xFEFF], ""
+    [0xAD, 0x200B, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, 0xFEFF], ""
 )
 
 _LEVEL = r"(?:emerg|alert|crit|err|warn|warning|notice|info|debug)"
@@ -41,7 +41,7 @@ _DMESG_ISO_TIME = r"\d{4}-\d\d-\d\dT[\d:]{8},[\d:+Z-]+"  # only dmesg writes a c
 _NAME_IN_DATE = r"[^\s:\[\]/'\"-]{1,12}"  # of a day or a month, in any language
 _SYSLOG_TIME = rf"""(?:
     {_ISO_TIME}
-  | \ ?(?:{_NAME_IN_DATE}\ +){{1,2}}\d\d?,?\ +(?:\d{{4}}\ )?{_TIME}(?:\ \d{{4}}(?=\ ))?
+  | (?:{_NAME_IN_DATE}\ +){{1,2}}\d\d?,?\ +(?:\d{{4}}\ )?{_TIME}(?:\ \d{{4}}(?=\ ))?
   | (?:{_NAME_IN_DATE}\ )?(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]\d{{2,4}}),?\ {_TIME}
     (?:Z|\ ?[+-]\d\d:?\d{{0,2}}|\ [A-Z]{{2,5}}(?=\ ))?
   | \d{{9,10}}\.\d{{6}}
@@ -81,7 +81,7 @@ _LABEL = re.compile(
     rf"""(?!\S{{0,300}}\[\d+\]:\ )                                # a program's tag is no label
         (?:(?P<machine>[^\s\\'"]{{0,2000}}?)(?<!:data):\ (?:\ {{1,12}}(?!\ ))?)?   # pdsh, clush, srun -l and talosctl
         (?P<grep>[^\s\\'"]{{1,300}}?[:-])??
-        (?:{POD_LABEL})?
+        (?:{POD_LABEL}(?:\ (?!\ ))?)?
         (?:[\w.-]+\ login:\ |\[\w+@[\w.-]+\ \S+\][\#$]\ |\w+@[\w.-]+:\S+[\#$]\ )?   # a prompt on a serial console
         (?=\ {{14}}|{_ANY_FORMAT})""",
     re.VERBOSE,
@@ -254,7 +254,7 @@ def _journal_entry(line: str) -> Line:
     if entry.transport != "kernel" or entry.facility != "0":
         return _PROGRAMS_LINE
     origin = Origin(Writer.KERNEL, entry.host[:255], entry.microseconds[:20], entry.boot_id[:64])
-    return Line((text or "").replace("\n", " "), origin=origin)
+    return Line(tidy(text or "").replace("\n", " "), origin=origin)
 
 
 class Splitter:
