@@ -1,7 +1,6 @@
 """Follows the kernel's log, and remembers where it is."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from nodemend.policy import Policy
 from nodemend.v1.fault_pb2 import Finding
 from nodemend_agent import boot
 from nodemend_agent.checks.base import CannotRun, NoSource, Result
-from nodemend_agent.checks.kernel_log import lines
+from nodemend_agent.checks.kernel_log import kernel_words, lines
 from nodemend_agent.checks.kernel_log.boot_log import BootLog
 from nodemend_agent.checks.kernel_log.excerpts import AROUND, Excerpts
 from nodemend_agent.checks.kernel_log.file_systems import MountTable
@@ -23,7 +22,6 @@ from nodemend_agent.logfile import LogFile
 SLICE_SECONDS = 0.05  # a storm that never ends still gives results this often
 REOPEN_SECONDS = 1.0
 QUIET_SECONDS = 1.0  # how long a single run waits for the writer of a FIFO
-_BANNER = re.compile(r"Linux version \d+\.\d")  # more than a process's name can hold
 
 
 class _Cursor(msgspec.Struct):
@@ -149,7 +147,7 @@ class KernelLog(Recording):
         for line in map(lines.parse, texts[self._skip_ordinary(texts) :]):
             if line.sequence is not None and not self._advance(line.sequence, log):
                 continue
-            if log.is_file and _BANNER.match(line.text):
+            if log.is_file and kernel_words.BANNER.match(line.text):
                 self.ledger.reset()  # a file outlives boots, and everything before this line is about an earlier one
                 self._cursor.recoveries = RecoveryState()
                 self._boot = self._boot_log()
