@@ -115,6 +115,9 @@ def _wrong(node: Node, now: float) -> Iterator[Row]:
         yield "Agent", f"it was last heard {ago(node.last_heard_time, now)}"
     for check in broken_checks(node.checks):
         yield "Check", f"{check.name} is {word(check, 'state')}: {check.message}".removesuffix(": ")
+    for check in node.checks:
+        if check.state == fault_pb2.CHECK_STATE_OK and check.message:
+            yield "Check", f"{check.name} is ok, but says: {check.message}"
     if cluster_pb2.ATTENTION_CERTIFICATE in node.attention:
         yield "TLS", _certificate(node)
     if node.HasField("rival"):

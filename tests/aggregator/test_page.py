@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from nodemend import explanation
 from nodemend.config import AggregatorConfig, Page
 from nodemend.errors import ConfigError
 from nodemend.text import age
@@ -123,3 +124,10 @@ def test_on_loopback_only_a_request_for_this_machine_is_answered():
         with pytest.raises(Refusal, match="only to this machine"):
             require_among(Audience.THIS_MACHINE, host, headers)
         require_among(Audience.PROXY, host, headers)
+
+
+def test_what_a_check_that_is_ok_has_to_say_is_explained():
+    quiet, telling = node(), node()
+    telling.checks[1].message = "a line matches a rule in all but its end"
+    assert "Check" not in dict(explanation.of_node(quiet, 0)[1])
+    assert dict(explanation.of_node(telling, 0)[1])["Check"] == f"host is ok, but says: {telling.checks[1].message}"
