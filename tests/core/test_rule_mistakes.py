@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nodemend import rule_mistakes, vocabulary, yamlfile
+from nodemend import rule_mistakes, yamlfile
 from nodemend.config import AggregatorConfig, load_policy
 from nodemend.errors import ConfigError
 from nodemend.policy import Policy, built_in_rules
@@ -114,8 +114,8 @@ def test_every_built_in_rule_can_match_and_has_a_name_of_its_own():
 
 def test_a_kind_whose_words_are_not_listed_may_have_any(monkeypatch):
     """As that of a check which has just been added."""
-    monkeypatch.delitem(vocabulary.CODES, "link")
-    monkeypatch.delitem(vocabulary.SYMPTOMS, "link")
+    monkeypatch.setattr(rule_mistakes, "CODES", {})
+    monkeypatch.setattr(rule_mistakes, "SYMPTOMS", {})
     assert load("link, codes: [slow-source], symptoms: [odd]").policy
 
 
@@ -176,5 +176,5 @@ def test_a_rule_behind_a_wider_one_gets_a_warning(first, second, warning):
 
 
 def test_a_system_that_dcgm_may_have_got_since_gets_a_warning():
-    [warning] = load("dcgm, codes: [Memory, connectx]").warnings()
-    assert "matches connectx only if your DCGM has such a system" in warning
+    [warning] = load("dcgm, codes: [Memory, optics]").warnings()
+    assert "matches optics only if your DCGM has such a system" in warning

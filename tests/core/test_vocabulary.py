@@ -87,9 +87,10 @@ def test_every_listed_word_is_in_the_agents_source():
 
 
 def test_the_symptoms_of_certain_sensor_types_are_ipmis():
+    given = IPMI | {("power-supply", "overheated")}  # a temperature sensor inside a supply, which is no state bit
     for kind in ("sensor", "sel"):
         listed = {(code, s) for (each, s), codes in CODES_OF_SYMPTOM.items() if each == kind for code in codes}
-        assert listed == {pair for pair in IPMI if (kind, pair[1]) in CODES_OF_SYMPTOM}
+        assert listed == {pair for pair in given if (kind, pair[1]) in CODES_OF_SYMPTOM}
 
 
 def test_the_sensor_types_that_have_a_name_are_the_agents():
