@@ -114,8 +114,9 @@ def test_every_built_in_rule_can_match_and_has_a_name_of_its_own():
 
 def test_a_kind_whose_words_are_not_listed_may_have_any(monkeypatch):
     """As that of a check which has just been added."""
-    monkeypatch.setattr(rule_mistakes, "CODES", {})
-    monkeypatch.setattr(rule_mistakes, "SYMPTOMS", {})
+    for name in ("CODES", "SYMPTOMS"):
+        others = {kind: words for kind, words in getattr(rule_mistakes, name).items() if kind != "link"}
+        monkeypatch.setattr(rule_mistakes, name, others)
     assert load("link, codes: [slow-source], symptoms: [odd]").policy
 
 
