@@ -107,8 +107,8 @@ class Runner:
         enabled = self._enabled()
         findings = list({finding.id: finding for each in enabled for finding in each.result.findings}.values())
         if len(findings) > limits.FINDINGS:
-            judge = Policy().judge
-            findings = sorted(findings, key=lambda finding: -judge(finding).level)[: limits.FINDINGS]
+            by_id = {finding.id: finding for finding in findings}
+            findings = [by_id[fault.id] for fault in Policy().judge_all(findings)[: limits.FINDINGS]]
         for scheduled in enabled:
             scheduled.check.annotate(findings)
         return findings

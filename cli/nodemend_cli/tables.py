@@ -82,7 +82,7 @@ def faults(listed: Sequence[Fault], names: Mapping[str, str], exact: bool = Fals
         "NODE": [names.get(fault.node, "") for fault in listed],
         "BOOT": [str(fault.boot or "") for fault in listed],
         "LEVEL": [word(fault, "level") for fault in listed],
-        "REMEDY": [word(fault, "remedy") for fault in listed],
+        "REMEDY": ["needs you" if fault.calls_person else word(fault, "remedy") for fault in listed],
         "FAULT": [fault.id for fault in listed],
         "COUNT": [str(fault.count) for fault in listed],
         "START": [when(fault.start_time) if fault.HasField("start_time") else "" for fault in listed],
