@@ -83,7 +83,12 @@ def test_a_recovery_action_that_cannot_be_read_gives_no_verdict(cell):
 
 @pytest.mark.parametrize(
     ("action", "codes"),
-    [("Recover IMEX Domain", []), ("None [Deprecated; see Actions]", []), ("Unknown (9)", ["unknown-action"])],
+    [
+        ("Recover IMEX Domain", []),
+        ("None [Deprecated; see Actions]", []),
+        ("System is not in ready state", []),
+        ("Reboot", ["reset-required"]),
+    ],
 )
 def test_the_recovery_action_in_the_xml(action, codes):
     verdicts = parsers.details(gpus.xml(f"<gpu_recovery_action>{action}</gpu_recovery_action>"))

@@ -69,6 +69,8 @@ def dcgm(machine):
         (counted(90_000), "Failure", "harmless"),
         (counted(1, "nvlink_replay_error_count_total"), "Failure", "warning"),
         (counted(400, "nvlink_replay_error_count_total"), "Failure", "failure"),
+        (counted(1, "nvlink_recovery_error_count_total"), "Failure", "warning"),
+        (counted(5, "nvlink_recovery_error_count_total"), "Failure", "failure"),
         ("150.5 nvlink_flit_crc_error_count_total NvLink errors found occuring per second", "Failure", "failure"),
         ("Detected effective BER 1.50e-15 exceeds minimum threshold on GPU 1's NVLink.", "Failure", "warning"),
         ("Detected fatal errors on NvSwitch 8 link 0", "Failure", "failure"),
@@ -159,7 +161,7 @@ async def test_a_link_is_confirmed_after_the_grace_and_stands_while_nvidia_smi_f
     assert (await dcgm.run(), dcgm.status[:7]) == (FAILURE + WARNING, "failing")
 
 
-async def test_without_nvidia_smi_only_a_single_link_is_a_fault_and_never_a_port_of_a_switch(dcgm, tools):
+async def test_without_nvidia_smi_or_switches_only_a_single_link_of_a_gpu_is_a_fault(dcgm, tools):
     for text, faults in [
         (incidents(*down(*range(12))), WARNING),
         (incidents(*down(5)), FAILURE),
@@ -167,6 +169,24 @@ async def test_without_nvidia_smi_only_a_single_link_is_a_fault_and_never_a_port
     ]:
         tools.answer("dcgmi", HEALTH, text)
         assert await dcgm.run(2) == faults
+
+
+@pytest.mark.parametrize("answer", [None, ("", 3), (f"GPU 1: {H100} (UUID: {gpus.uuid(1)})\n", 0)])
+@pytest.mark.parametrize(
+    ("entities", "links", "faults"),
+    [([1], [0], FAILURE), ([1], range(4, 8), FAILURE), ([0, 1], range(18), FAILURE), ([0, 1], range(8, 18), WARNING)],
+    ids=["the first link", "to one switch", "all of all gpus", "turned off on all"],
+)
+async def test_links_to_switches_are_judged_although_nvidia_smi_shows_none(
+    dcgm, tools, machine, answer, entities, links, faults
+):
+    gpus.with_switches(machine)
+    for index in (0, 1):
+        gpus.on_the_bus(machine, gpus.address(index), "nvidia")
+    if answer:
+        tools.answer("nvidia-smi", LINKS, *answer)
+    tools.answer("dcgmi", HEALTH, incidents(*down(*links), entities=entities))
+    assert [fault for fault in await dcgm.run(2) if "gpu1" in fault] == faults
 
 
 @pytest.mark.parametrize(
@@ -199,6 +219,14 @@ async def test_a_total_is_a_fault_only_while_it_keeps_growing(dcgm, tools, machi
     assert [await dcgm.run(), await dcgm.run()] == [FAILURE + HARMLESS, HARMLESS]
 
 
+@pytest.mark.parametrize(("more", "faults"), [(30, FAILURE), (3, WARNING)])
+async def test_a_steady_growth_is_confirmed_although_the_second_run_comes_sooner(dcgm, tools, more, faults):
+    for count in (9000, 9300, 9300 + more):
+        tools.answer("dcgmi", HEALTH, incidents(counted(count)))
+        await dcgm.run()
+    assert dcgm.faults == faults
+
+
 @pytest.mark.parametrize(
     ("text", "faults"),
     [
@@ -224,3 +252,10 @@ async def test_a_fault_does_not_end_on_a_message_that_is_not_known(dcgm, tools, 
     assert fault in await dcgm.run()
     tools.answer("dcgmi", HEALTH, gpus.health())
     assert await dcgm.run() == []
+
+
+async def test_a_warning_that_is_not_known_keeps_no_fault_alive(dcgm, tools):
+    tools.answer("dcgmi", HEALTH, incidents(DBE, system="Memory system"))
+    await dcgm.run()
+    tools.answer("dcgmi", HEALTH, incidents("Something new.", system="Memory system", word="Warning"))
+    assert await dcgm.run() == ["dcgm:memory:warning:gpu1 notice"]

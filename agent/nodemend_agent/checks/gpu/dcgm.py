@@ -34,6 +34,7 @@ class DcgmHealth(Check):
         self._policy = policy or Policy()
         self._dcgmi, self._smi = Tool("dcgmi"), Tool("nvidia-smi")
         self._totals: Totals = {}
+        self._growing: Totals = {}
 
     async def run(self) -> Result:
         host = await read_host(self._config.host_root)
@@ -48,7 +49,9 @@ class DcgmHealth(Check):
         except CannotRun as error:
             hardware, problem = Hardware(comparable=False), f"DCGM's NVLink incidents cannot be judged: {error}"
         before, self._totals = self._totals, totals(incidents)
-        found = _findings(incidents, symptoms(incidents, hardware, before, self._policy))
+        judged = symptoms(incidents, hardware, before, self._policy, self._growing)
+        self._growing = totals([each for each, symptom in zip(incidents, judged, strict=True) if symptom == "failure"])
+        found = _findings(incidents, judged)
         # A reset takes links down too, and training counts errors.
         suspects = [finding for finding in found if finding.code == "nvlink" and finding.symptom in SERIOUS]
         findings = [finding for finding in found if finding not in suspects]
@@ -56,8 +59,9 @@ class DcgmHealth(Check):
             if not any(finding.symptom in SERIOUS for finding in findings):
                 raise NotReady("the node has just booted, and NVLinks may still be training")
             suspects = []
-        # A message that is not known may be a new wording of an earlier fault, and a first total may be growing.
-        unclear = [each for each in incidents if not each.error or totals([each]).keys() - before.keys()]
+        # A failure that is not known may be a new wording of an earlier fault, and a first total may be growing.
+        unclear = [each for each in incidents if not each.error and each.word != "Warning"]
+        unclear += [each for each in incidents if totals([each]).keys() - before.keys()]
         places = {(each.system, dcgm_output.device(each.group, each.entity)[0]) for each in unclear}
 
         def undecided(finding: pb.Finding) -> bool:
@@ -90,10 +94,10 @@ class DcgmHealth(Check):
         try:
             gpus, in_mig_mode = await read_links(self._smi)
         except NoSource:
-            return Hardware(comparable=not host.hidden)
+            return Hardware({}, host.switched, len(host.bound_to("nvidia")), comparable=not host.hidden)
         comparable = not hidden_gpus(host, gpus) and in_mig_mode <= gpus.keys()
         imex_enabled = await in_thread(lambda: os.path.lexists(self._config.host_root / _IMEX_UNIT))
-        hardware = Hardware(gpus, host.switched, comparable, imex_enabled=imex_enabled)
+        hardware = Hardware(gpus, host.switched, len(host.bound_to("nvidia")), comparable, imex_enabled=imex_enabled)
         if "FABRIC_PROBE_STATE" in errors and await check.ask(self._smi, ["-q", "-x"], smi.reports_fabric):
             return dataclasses.replace(hardware, reports_fabric=True)
         return hardware

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2 as pb
@@ -11,7 +11,8 @@ from nodemend_agent.checks.gpu import fabric
 from nodemend_agent.checks.gpu.incidents import Incident
 from nodemend_agent.checks.gpu.links import GROWTH, Links, links_down
 
-Totals = dict[tuple[str, str, str], int]  # by group, entity and counter
+Counter = tuple[str, str, str]  # the group, the entity and the counter's name
+Totals = dict[Counter, int]
 
 SERIOUS = ("failure", "worn-out", "service-down")
 NEED_HARDWARE = ("NVLINK_DOWN", "IMEX_UNHEALTHY", "FABRIC_PROBE_STATE")
@@ -40,6 +41,7 @@ _TOTALS = {
     "failedeventscounter": GROWTH["link recovery failed events"],
 }
 _MANY_IN_A_MINUTE = 100
+_FEWEST_LINKS = 6  # of any GPU that NVSwitches serve, which is the V100
 _MULTI_NODE = re.compile(r"\b(?:GB|VR)[0-9]00\b")  # the GPUs whose NVLink domain spans a rack
 
 
@@ -49,6 +51,7 @@ class Hardware:
 
     gpus: Mapping[int, Links] = dataclasses.field(default_factory=dict)
     switched: bool = False
+    gpus_on_the_bus: int = 0
     comparable: bool = True
     """Whether nvidia-smi answered, or is absent, and its indexes are DCGM's ids. In a job's cgroup they are not."""
     reports_fabric: bool = False
@@ -67,8 +70,10 @@ def xid_symptom(xid: int, policy: Policy) -> str:
     return "failure" if fault.remedy in (pb.REMEDY_RESTART, pb.REMEDY_REPLACE) else "needs-a-look"
 
 
-def symptoms(incidents: Sequence[Incident], hardware: Hardware, before: Totals, policy: Policy) -> list[str]:
-    """One for each incident. `before` has the totals of the last run."""
+def symptoms(
+    incidents: Sequence[Incident], hardware: Hardware, before: Totals, policy: Policy, growing: Collection[Counter] = ()
+) -> list[str]:
+    """One for each incident. `before` has the totals of the last run, and `growing` those that it called a failure."""
     links = _link_symptoms(incidents, hardware)
     result = []
     for incident in incidents:
@@ -88,7 +93,7 @@ def symptoms(incidents: Sequence[Incident], hardware: Hardware, before: Totals, 
             case "NVLINK_DOWN":  # an NVSwitch has ports that lead nowhere, so only the GPU's end of a link counts
                 symptom = "warning" if incident.gpu is None else links[incident.gpu]
             case "NVLINK_ERROR_CRITICAL":
-                symptom = _counter_symptom(incident, before)
+                symptom = _counter_symptom(incident, before, growing)
             case "IMEX_UNHEALTHY":
                 symptom = _imex_symptom(incident, hardware)
             case "FABRIC_PROBE_STATE":
@@ -112,12 +117,16 @@ def _link_symptoms(incidents: Sequence[Incident], hardware: Hardware) -> dict[in
             links, up=links.up - down.get(index, set()), down=links.down | down.get(index, set())
         )
         for index, links in hardware.gpus.items()
+        if links.wired or links.mig or not links.on_a_board
     }
     broken = links_down(gpus, {}, switched=hardware.switched)
     result = {}
     for index, numbers in down.items():
         if index in gpus:
             result[index] = "failure" if index in broken else "harmless"
+        elif hardware.switched:  # links that every GPU lacks may have been turned off by the maker, but not all of them
+            is_fault = len(down) != hardware.gpus_on_the_bus or numbers.issuperset(range(_FEWEST_LINKS))
+            result[index] = "failure" if is_fault else "warning"
         else:  # a missing bridge or a peer in MIG mode takes several links down, or a card's only one
             result[index] = "failure" if len(numbers) == 1 and numbers != {0} else "warning"
     return result
@@ -127,11 +136,15 @@ def _is_total(incident: Incident) -> bool:
     return incident.error == "NVLINK_ERROR_CRITICAL" and (incident.name.endswith("counter") or "crc" in incident.name)
 
 
-def _counter_symptom(incident: Incident, before: Totals) -> str:
-    if not _is_total(incident):  # DCGM fails a link for a single replay
-        return "failure" if incident.number >= _MANY_IN_A_MINUTE else "warning"
-    growth = incident.number - before.get((incident.group, incident.entity, incident.name), incident.number)
-    if any(word in incident.name and growth >= limit for word, limit in _TOTALS.items()):
+def _counter_symptom(incident: Incident, before: Totals, growing: Collection[Counter]) -> str:
+    if not _is_total(incident):
+        # DCGM fails a link for a single replay, which is corrected. A recovery error means that it had to be retrained.
+        limit = 2 if "recoveryerror" in incident.name else _MANY_IN_A_MINUTE
+        return "failure" if incident.number >= limit else "warning"
+    counter = incident.group, incident.entity, incident.name
+    growth = incident.number - before.get(counter, incident.number)
+    share = 0.1 if counter in growing else 1  # the run that confirms a fault comes after a tenth of the usual period
+    if any(word in incident.name and growth >= limit * share for word, limit in _TOTALS.items()):
         return "failure"
     return "warning" if growth > 0 else "harmless"
 

@@ -152,7 +152,8 @@ def details(text: str) -> Verdicts:
             _note(verdicts, at, code, [_FLAGS.get(gpu.findtext(path, "").strip()) for path in paths])
         counts = [number(gpu.findtext(path, "").strip()) for path in _XML_UNCORRECTED]
         _note(verdicts, at, "ecc-uncorrected", [count > 0 for count in counts if count is not None])
-        _note_action(verdicts, at, gpu.findtext("gpu_recovery_action", ""))
+        # Any of NVML's errors can stand here without brackets, so only the CSV can show a new action.
+        _note(verdicts, at, "reset-required", [_ACTIONS.get(_word(gpu.findtext("gpu_recovery_action", "")))])
         verdicts |= {(at, code): message for code, message in _fabric(gpu).items()}
     return verdicts
 
@@ -194,8 +195,9 @@ def _note_action(verdicts: Verdicts, at: str, cell: str) -> None:
         _note(verdicts, at, "reset-required", [_ACTIONS[action]])
         merge(verdicts, {(at, "unknown-action"): ""})
         return
-    is_error = _NO_VALUE.fullmatch(action) or action in ("unknown error", "timeout")
-    if action[:1].isalpha() and not (is_error or _is_piece_of("none", action)):
+    if action[:1].isalpha() and not (
+        _NO_VALUE.fullmatch(action) or action == "unknown error" or _is_piece_of("none", action)
+    ):
         message = f"the driver asks for the recovery action {cell.strip()!r}; look it up in the manual of nvidia-smi"
         merge(verdicts, {(at, "unknown-action"): message})
 
