@@ -8,10 +8,10 @@ from typing import NamedTuple
 from nodemend_agent.checks.base import CannotRun
 
 # After the kubelet's own places come those where Portworx, Docker's plugins and REX-Ray stage a volume, and
-# those of a container's own root.
+# those of a container's own root and of what Kata shares with its virtual machines.
 _FOR_PODS = re.compile(
     r"/pods/[^/]+/volume|/plugins/kubernetes\.io/|/(?:kubelet|docker)/plugins/"
-    r"|^/var/lib/(?:osd/mounts|rexray/volumes)/|^/run/containerd/|/docker/devicemapper/mnt/"
+    r"|^/var/lib/(?:osd/mounts|rexray/volumes)/|^/run/(?:containerd|kata-containers)/|/docker/devicemapper/mnt/"
 )
 
 

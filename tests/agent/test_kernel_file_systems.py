@@ -45,6 +45,7 @@ async def verdict(check):
         ("dm-3", [("0:51", "/scratch", "/dev/mapper/local-scratch")], ""),  # as Btrfs shows it
         ("sdd", [("8:48", POD, "/dev/sdd")], "pod-volume"),
         ("sde", [("8:64", POD, "/dev/sde")], "pod-volume"),
+        ("sdd", [("8:48", POD, "/dev/sdd"), ("8:48", "/run/kata-containers/shared/a", "/dev/sdd")], "pod-volume"),
         ("sdd", [("8:48", "/data/k0s/kubelet/plugins/csi.example.com/a/globalmount", "/dev/sdd")], "pod-volume"),
         ("sdd", [("8:48", "/mnt/staging/pvc-1", "/dev/longhorn/pvc-1")], "pod-volume"),
         ("rbd3", [], "pod-volume"),

@@ -16,6 +16,9 @@ MLX = "mlx5_core 0000:1a:00.1: "
 COMPROMISED = MLX + "poll_health:853:(pid 0): device's health compromised - reached miss count"
 BEGUN = MLX + "mlx5_health_try_recover:335:(pid 9): starting health recovery flow"
 MENDED = MLX + "health recovery succeeded"
+ABORTED = MLX + "mlx5_health_try_recover:333:(pid 9): health recovery flow aborted, PCI reads still not working"
+RESUMED = MLX + "mlx5_pci_resume Device state = 1 pci_status: 1. Done, err = 0, device recovered"
+EXT4_DOWN = ["EXT4-fs (dm-3): shut down requested (2)", "Aborting journal on device dm-3-8."]
 SCRUBBED = "mce: [Hardware Error]: CPU 3: Machine Check: 0 Bank 7: bd000000000000c1"
 FIRMWARE = [
     f"{{4}}[Hardware Error]: {text}"
@@ -94,18 +97,20 @@ def test_what_a_real_kernel_printed(capture, expected):
         [at(day * 50_000, line) for day in range(1, 6) for line in (fatal(), recovery())],
         [line for bus in "345" for line in (fatal(f"0000:4{bus}:00.0"), recovery())],
         [COMPROMISED, BEGUN, MENDED],
-        [COMPROMISED, MLX + "mlx5_health_try_recover:341:(pid 9): health recovery succeded"],
+        [COMPROMISED, MLX + "health revovery succeded"],
         [
             MLX + "print_health_info:436:(pid 0): synd 0x8: unrecoverable hardware error",
             MLX + "wait_func:1151:(pid 80): DESTROY_CQ(0x401) timeout. Will cause a leak of a command resource",
             MENDED,
         ],
-        [COMPROMISED, MLX + "mlx5_pci_resume Device state = 1 pci_status: 1. Done, err = 0, device recovered"],
+        [COMPROMISED, RESUMED],
+        [fatal(), COMPROMISED, ABORTED, RESUMED, recovery()],
         [page()],
         [page(what="free buddy page (2nd try): Delayed")],
         [page(what="free huge page: Recovered")],
         [page(what="clean mlocked LRU page: Recovered")],
         [page(), edac(), SCRUBBED],
+        [page(), "EDAC MC1: 1 UE on mc#1csrow#2channel#0 (csrow:2 channel:0 page:0x168004 offset:0x40 grain:64)"],
         [*FIRMWARE, page()],
         [page(), page(0x5A002)],
         [page(), *[page(what="already poisoned page: Failed"), SCRUBBED] * 4],
@@ -114,6 +119,8 @@ def test_what_a_real_kernel_printed(capture, expected):
         ["Memory failure: soft offline: 0x5a001: page migration failed 1, type 0x2000"],
         ["XFS (sdb1): User initiated shutdown received. Shutting down filesystem"],
         ["XFS (sdb1): Log I/O Error (0x6) detected at xfs_file_ioctl+0x1/0x2 (x.c:9).  Shutting down filesystem."],
+        EXT4_DOWN,
+        [*EXT4_DOWN, "JBD2: I/O error when updating journal superblock for dm-4-8."],
         ["EXT4-fs (sdb1): shut down requested (2)", "EXT4-fs (sdb1): Remounting filesystem read-only"],
     ],
 )
@@ -148,6 +155,14 @@ XFS_DOWN = "XFS (sdc): Log I/O Error (0x2) detected at xlog_ioend_work+0x6/0x7 (
         ([COMPROMISED, MENDED] * 3, NIC),
         ([COMPROMISED, MLX + "mlx5_health_try_recover:337:(pid 9): health recovery failed", MENDED], NIC),
         ([MLX + "mlx5_fw_fatal_reporter_err_work:7:(pid 9): Driver is in error state. Unloading"], "nic:unrec"),
+        ([ABORTED], "nic:unrecoverable"),
+        ([fatal(), RESUMED.replace("0, device recovered", "-5, device Failed"), recovery()], "nic:unrecoverable"),
+        (
+            [fatal(), MLX + "mlx5_pci_resume:9:(pid 9): mlx5_pci_resume: mlx5_load_one failed with error", recovery()],
+            "nic:unrecoverable",
+        ),
+        ([*EXT4_DOWN, "JBD2: I/O error when updating journal superblock for dm-3-8."], "fs-error:shutdown:dm-3"),
+        ([EXT4_DOWN[0], "EXT4-fs (dm-3): I/O error while writing superblock"], "fs-error:shutdown:dm-3"),
         ([SCRUBBED], MCE),
         (FIRMWARE, MCE),
         ([page(what="free buddy page: Failed")], MCE),
@@ -216,7 +231,8 @@ async def test_a_recovery_changes_the_finding_under_its_id_even_when_it_is_late(
     await live.after(0, fatal())
     await live.after(delay)
     assert await live.after(0, recovery()) == ["recovered"]
-    assert [finding.id for finding in live.result.findings] == [PCIE]
+    [finding] = live.result.findings
+    assert (finding.id, finding.message) == (PCIE, fatal() + " (the kernel has recovered from this)")
     assert await live.after(600) == ["recovered"]
 
 
@@ -232,6 +248,16 @@ async def test_a_card_that_has_begun_its_recovery_gets_the_time_that_its_firmwar
     await live.after(5, BEGUN)
     assert await live.after(80) == ["recovering"]
     assert await live.after(11) == ["unhealthy"]
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    ("device", "symptom"), [("0000:1a:00.1", "recovering"), ("0000:17:02.0", "recovering"), (CARD, "fatal")]
+)
+async def test_the_link_of_such_a_card_gets_that_time_too(live, device, symptom):
+    await live.after(0, fatal(device), MLX + "mlx5_pci_err_detected Device state = 1 pci_status: 1. Enter")
+    assert await live.after(30) == [symptom]
+    assert await live.after(61) == ["fatal"]
 
 
 @pytest.mark.looptime

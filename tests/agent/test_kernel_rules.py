@@ -85,6 +85,8 @@ def verdicts(*lines):
             "degraded gpu-driver:uvm-fatal",
         ),
         ("NVRM: RmInitAdapter: Cannot initialize GSP firmware RM", "degraded gpu-init:firmware"),
+        ("NVRM RmInitAdapter: Cannot initialize GSP firmware RM", "degraded gpu-init:firmware"),
+        ("NVRM nvCheckOkFailedNoLog: Check failed: [NV_ERR_RESET_REQUIRED]", "degraded gpu-driver:reset-required"),
         ("NVRM: GPU2 _kgspBootGspRm: unexpected WPR2 already up, cannot proceed", "degraded gpu-init:firmware"),
         (
             "NVRM: GPU1 knvlinkDiscoverPostRxDetLinks_GB100: Getting peer1's postRxDetLinkMask failed!",

@@ -19,6 +19,12 @@ MEMORY_LINES = 60  # between the reports of one memory error, which is all that 
 REPEATS, REPEATS_WITHIN = 3, 86400.0
 CAPACITY = 256  # of each table. A host that has many virtual functions hears from them all.
 _REPEATED = f" (the kernel has had to recover from this {REPEATS} times)"
+# A finding's id and its line both still say how bad the error was.
+_REMARKS = {
+    "recovering": " (the kernel may yet recover from this)",
+    "contained": " (the kernel may yet recover from this)",
+    "recovered": " (the kernel has recovered from this)",
+}
 _T = TypeVar("_T")
 
 
@@ -39,7 +45,8 @@ class _Error(msgspec.Struct):
 
     def sighting(self, symptom: str = "", remark: str = "") -> Sighting:
         own = Sighting(self.kind, self.message, device=self.device, symptom=self.symptom)
-        return own._replace(id=own.finding_id(), symptom=symptom or self.symptom, message=self.message + remark)
+        message = self.message + _REMARKS.get(symptom, remark)
+        return own._replace(id=own.finding_id(), symptom=symptom or self.symptom, message=message)
 
 
 class RecoveryState(msgspec.Struct, omit_defaults=True):
@@ -73,7 +80,7 @@ class Recoveries:
             return None
         keys = self._concerned(part, sighting.device, page, moment)
         if step == "begun":
-            for key in keys:
+            for key in keys + self._on_link_of(sighting.device):
                 if self._errors[key].wait is not None:
                     self._errors[key].wait = max(0.0, WAIT_ONCE_BEGUN - age)
                     self._due.pop(key, None)
@@ -145,6 +152,11 @@ class Recoveries:
         below = {key: e.device for key, e in errors.items() if _may_be_under(e.device, device, self._ports)}
         nearest = min(map(_bus, below.values()), default=None)
         return [key for key, address in below.items() if _bus(address) == nearest]
+
+    def _on_link_of(self, card: str) -> list[str]:
+        """The PCIe errors of a card and of what may be its port, whose recovery has to wait for its driver."""
+        errors = {key: error.device for key, error in self._errors.items() if error.part == "pcie"}
+        return [key for key, device in errors.items() if device == card or _may_be_under(card, device, {})]
 
     def _recovered(self, keys: list[str], seen: int) -> None:
         for key in keys:

@@ -21,7 +21,8 @@ fragments:
   disk: '(?P<device>(?!(?:fd|sr|loop)\d)[\w!-]{1,40})'
   xid: 'NVRM: Xid \((?:PCI:)?(?P<device><pci>)(?: GPU-I:(?P<instance>\d{1,4}))?[^)]*\): '
   blamed: ', ?(?:pid=(?P<pid>\d{1,9}), (?:name=(?P<process>.{0,100}?), )?)?'
-  nvrm: 'NVRM: (?:GPU\d+ )?'
+  # The open driver's first releases print no colon before a function's name.
+  nvrm: 'NVRM:? (?:GPU\d+ )?'
   sxid: '(?:nvidia-nvswitch\d*: )?SXid \((?:PCI:)?(?P<device><pci>)\): (?P<code>\d{1,6}), '
   firmware: '(?:\{\d+\})?\[Hardware Error\]: +'
   bank: '(?:mce: )?\[Hardware Error\]: CPU \d+: Machine Check(?: Exception| Event)?: +[0-9a-f]+ Bank \d+: '
@@ -83,8 +84,8 @@ rules:
   - {pattern: 'NVRM: fallen off the bus', after: gpu-probe, kind: gpu-off-bus}
   - {pattern: 'NVRM: GPU (?P<device><pci>): RmInitAdapter failed', kind: gpu-init}
   # These name no address. A status in square brackets is the one that a call returned, and not one that it allows.
-  - {pattern: '<nvrm>\w{10,}: .*\[NV_ERR_RESET_REQUIRED\]', kind: gpu-driver, symptom: reset-required}
-  - {pattern: '<nvrm>\w{10,}: .*\[NV_ERR_GPU_IS_LOST\]', kind: gpu-off-bus}
+  - {pattern: '<nvrm>\w{11,}: .*\[NV_ERR_RESET_REQUIRED\]', kind: gpu-driver, symptom: reset-required}
+  - {pattern: '<nvrm>\w{11,}: .*\[NV_ERR_GPU_IS_LOST\]', kind: gpu-off-bus}
   - {pattern: '<nvrm>(?:\w+: )?uvm encountered global fatal error', kind: gpu-driver, symptom: uvm-fatal}
   - {pattern: 'nvidia-uvm: +uvm_\w+\.c:\d+ .*Encountered a global fatal error', kind: gpu-driver, symptom: uvm-fatal}
   - pattern: '<nvrm>(?:\w+: )?(?:Getting peer\w*(?:''s)? postRxDetLinkMask failed|Failed to update Rx Detect Link mask)'
@@ -119,6 +120,9 @@ rules:
   - {pattern: '<xfs>(?:<shutdown>)', after: requested, kind: fs-error, symptom: requested}
   - {pattern: '<xfs>(?:<shutdown>)', kind: fs-error, symptom: shutdown}
   - {pattern: '<ext>shut down requested', name: requested, kind: fs-error, symptom: requested}
+  # ext4 says the same when its drive has gone. Only then do its last writes fail.
+  - {pattern: 'JBD2: I/O error when updating journal superblock for <disk>-\d+\.', after: requested, kind: fs-error, symptom: shutdown}
+  - {pattern: '<ext>I/O error while writing superblock', after: requested, kind: fs-error, symptom: shutdown}
   - {pattern: '<ext>(?:error: )?[Rr]emounting filesystem read-only', after: requested, kind: fs-error, symptom: requested}
   - {pattern: '<ext>(?:error: )?[Rr]emounting filesystem read-only', kind: fs-readonly, symptom: remounted}
   - {pattern: 'BTRFS(?: \w+)? <btrfs>: forced readonly', kind: fs-readonly, symptom: remounted}
@@ -132,7 +136,8 @@ rules:
   - {pattern: 'BTRFS:? (?:error|critical) <btrfs>', kind: fs-error}
 
   # Processors and memory. An uncorrected error that nothing has used yet makes the kernel retire its page.
-  - pattern: '<edac>(?:(?:[1-9]\d* )?UE (?:page 0x|row \d+, |- no information available)|[1-9]\d* UE (?:[A-Za-z].{0,200}? )?on \S)(?:.*\bpage:(?P<page>0x0*[1-9a-f][0-9a-f]*))?'
+  # AMD's driver, which names a csrow, often works out another page than the one that was hit.
+  - pattern: '<edac>(?:(?:[1-9]\d* )?UE (?:page 0x|row \d+, |- no information available)|[1-9]\d* UE (?:[A-Za-z].{0,200}? )?on \S)(?:(?!.*\(csrow:).*\bpage:(?P<page>0x0*[1-9a-f][0-9a-f]*))?'
     kind: edac
     symptom: uncorrected
     part: memory
@@ -194,8 +199,12 @@ rules:
   - {pattern: '<mlx>device''s health compromised', kind: nic, symptom: unhealthy, part: nic, step: error}
   - {pattern: '<mlx>.*\(0x[0-9a-f]+\) (?:Async, )?timeout\. Will cause a leak', kind: nic, symptom: command-timeout, part: nic, step: error}
   - {pattern: '<mlx>synd 0x[0-9a-f]+: unrecoverable hardware error', kind: nic, symptom: unrecoverable, part: nic, step: error}
-  - {pattern: '<mlx>(?:\w+: )?(?:health recovery (?:flow aborted|failed)|Driver is in error state\. Unloading)', kind: nic, symptom: unrecoverable, part: nic, step: failed}
-  - {pattern: '<mlx>(?:\w+: )?(?:health recovery succee?ded|mlx5_pci_resume.* device recovered)', part: nic, step: recovered}
+  # The driver also aborts its own recovery to make way for that of the PCIe link.
+  - {pattern: '<mlx>(?:\w+: )?health recovery flow aborted', kind: nic, symptom: unrecoverable, part: nic, step: error}
+  # The port calls its recovery successful even when the card's driver could not resume.
+  - {pattern: '<mlx>(?:\w+: )?(?:health recovery failed|Driver is in error state\. Unloading|mlx5_pci_resume.* (?:device Failed|mlx5_load_one failed))', kind: nic, symptom: unrecoverable, part: nic, step: failed}
+  # Linux 5.12 misspells both words.
+  - {pattern: '<mlx>(?:\w+: )?(?:health re[cv]overy succee?ded|mlx5_pci_resume.* device recovered)', part: nic, step: recovered}
   - {pattern: '<mlx>(?:\w+: )?(?:start$|handling bad device here|starting health recovery flow|mlx5_pci_err_detected)', part: nic, step: begun}
   - {pattern: '<mlx>(?:Fatal error \d+ detected|synd 0x[0-9a-f]+: )', kind: nic, symptom: firmware-error}
   - {pattern: '<mlx>Detected insufficient power on the PCIe slot', kind: nic, symptom: low-power}
