@@ -84,11 +84,10 @@ def signed(order: Order) -> str:
 
 
 def about_notices(node: Node) -> str:
-    """What to do about the notices that call a person."""
+    """What to do about the notices that call a person. A maintenance is no advice: it stops every remedy too."""
     passes = all(fault.ending == fault_pb2.ENDING_NEXT_PASS for fault in calling(node))
     clear = f"then run `nodemend clear {node.name} --fault ID`, with the id from `nodemend faults`"
-    after = "the notice ends when its check passes" if passes else clear
-    return f"have it mended; {after}. To silence it until then, run `nodemend maintain {node.name} --for 1d`"
+    return f"have it mended; {'the notice ends when its check passes' if passes else clear}"
 
 
 def _by_rule(fault: fault_pb2.Fault) -> str:

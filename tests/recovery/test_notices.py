@@ -56,6 +56,7 @@ def test_explain_and_the_page_say_what_to_do_also_among_many_notices(world, host
     assert rows[0] == ("Notice", f"{TITLE}, by the built-in rule `power-supply` (see `nodemend policy`)")
     assert dict(rows)["Needs you"] == f"{TITLE}: it has no output"
     assert "ends when its check passes" in dict(rows)["To do"]
+    assert "nodemend maintain" not in str(rows)  # which would leave a node that takes jobs unprotected
     shown = row(node, "")
     assert (shown.attention, shown.cause, shown.next) == (True, "sensor power-supply, notice", dict(rows)["To do"])
     assert shown.troubles.startswith(f"{TITLE} (needs a person); oom (notice)")
