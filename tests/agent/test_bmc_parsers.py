@@ -82,8 +82,10 @@ def test_a_page_with_no_alarms_is_asked_for_again():
     assert ([int(found.code) for found in alarms], whole, indexes) == ([1, 2, 3], True, [0, 1, 1, 1])
 
 
-def test_a_page_that_stays_empty_does_not_hide_the_later_alarms():
-    alarms, whole = ibmc.query(lambda _, request: page(3) if request[6] == 1 else page(3, alarm(request[6] + 1)))
+@pytest.mark.parametrize("lost", [1, 16], ids=["one alarm", "as many as fit a page"])
+def test_a_page_that_stays_empty_does_not_hide_the_later_alarms(lost):
+    pages = {0: page(lost + 2, alarm(1)), lost + 1: page(lost + 2, alarm(3))}
+    alarms, whole = ibmc.query(lambda _, request: pages.get(request[6], page(lost + 2)))
     assert ([int(found.code) for found in alarms], whole) == ([1, 3], False)
 
 

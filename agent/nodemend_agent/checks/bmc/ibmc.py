@@ -62,8 +62,8 @@ def query(ask: Ask) -> tuple[list[Alarm], bool]:
         index += answer[6]
         # Like NodeD, this asks again for a page that has no alarms. One that stays empty must not hide those after it.
         empty_pages = 0 if answer[6] else empty_pages + 1
-        if empty_pages == _TRIES_FOR_A_PAGE:
-            index, whole, empty_pages = index + 1, False, 0
+        if empty_pages >= _TRIES_FOR_A_PAGE:
+            index, whole = index + 1, False
         if index >= total:
             break
     return alarms, whole and total is not None and index >= total
