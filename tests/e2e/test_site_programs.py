@@ -45,7 +45,7 @@ def test_check_gives_its_verdict_at_the_time_out_and_kills_what_hangs(machine, t
     eventually(lambda: gone((tmp_path / "pid").read_text().strip()))
     # A rule that lacks its final .* is pointed out.
     assert checks["site/printer"][0] == "CHECK_STATE_OK"
-    assert done.stderr == f"nodemend: warning: site/printer: {checks['site/printer'][1]}\n"
+    assert done.stderr == f"warning: site/printer: {checks['site/printer'][1]}\n"
     assert "add .* to its pattern" in done.stderr
 
 

@@ -15,6 +15,7 @@ from nodemend.v1.fault_pb2 import CHECK_STATE_OK, Verdict
 from nodemend.values import Seconds
 from nodemend_cli import completing, options
 from nodemend_cli.help import examples
+from nodemend_cli.output import warn
 from nodemend_cli.verdicts import show
 
 
@@ -68,7 +69,7 @@ def check(
     show(verdict, output, "No faults found." if ran else "No verdict.")
     for status in tried:
         if status.state == CHECK_STATE_OK and status.message and output != "table":  # the table has it already
-            click.echo(f"nodemend: warning: {status.name}: {status.message}", err=True)
+            warn(f"{status.name}: {status.message}")
     if not ran:
         raise NodemendError("no check could run")
     sys.exit(1 if serious(verdict.faults) else 0)
