@@ -5,8 +5,8 @@ import pytest
 from nodemend.config import Expected
 from nodemend.policy import Policy
 from nodemend_agent.checks.catalogue import all_checks
-from nodemend_agent.checks.gpu import check as gpu_check
 from nodemend_agent.checks.gpu import smi as parsers
+from nodemend_agent.checks.gpu import tool
 from nodemend_agent.checks.gpu.check import Gpus
 from nodemend_agent.checks.gpu.dcgm import DcgmDiag, DcgmHealth
 from nodemend_agent.checks.gpu.nvlink import NvLink
@@ -210,7 +210,7 @@ async def test_a_driver_that_is_not_loaded_matters_only_with_gpus_and_after_the_
 async def test_a_broken_tool_fails_the_check_and_changes_no_finding(gpu, smi, tools, monkeypatch, script, reason):
     smi(QUERY, row(0, uncorrected="1") + row(1))
     before = await gpu.run()
-    monkeypatch.setattr(gpu_check, "PATIENCE", 1 if script == "sleep 600" else 30)
+    monkeypatch.setattr(tool, "PATIENCE", 1 if script == "sleep 600" else 30)
     tools.script("nvidia-smi", script) if script else (tools.folder / "nvidia-smi").unlink()
     assert await gpu.run() == before != []
     assert gpu.status.startswith("failing")

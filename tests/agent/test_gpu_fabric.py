@@ -56,6 +56,20 @@ async def test_a_stuck_fabric_is_confirmed_after_the_grace_and_stands_while_it_c
     assert await gpu.run() == STUCK
 
 
+@pytest.mark.parametrize(("state", "status", "faults"), [("Completed", "Success", []), ("In Progress", "N/A", STUCK)])
+async def test_a_restart_proves_nothing_until_the_gpu_has_registered(gpu, tools, machine, state, status, faults):
+    tools.answer("nvidia-smi", XML, fabric("Completed", "Unknown Error"))
+    await gpu.run()
+    gpu = gpu.restarted(Gpus(machine.config()), same_boot=False)
+    machine.uptime(40)
+    tools.answer("nvidia-smi", XML, fabric("In Progress"))
+    assert (await gpu.run(2), gpu.status[:7]) == (FAILED, "pending")
+    machine.uptime(400)
+    tools.answer("nvidia-smi", XML, fabric(state, status))
+    assert (await gpu.run(), gpu.status.partition(":")[0]) == ([], "pending" if faults else "ok")
+    assert await gpu.run() == faults
+
+
 @pytest.mark.parametrize("model", ["NVIDIA H100 PCIe", "NVIDIA H200 NVL", "NVIDIA GH200 480GB"])
 async def test_a_gpu_without_switches_has_no_fabric_to_wait_for(gpu, tools, model):
     tools.answer("nvidia-smi", QUERY, row(0).replace(BOARD, model))

@@ -14,7 +14,7 @@ from nodemend.policy import Policy
 from nodemend.v1.agent_pb2 import Welcome
 from nodemend_agent import programs
 from nodemend_agent.checks.base import Check, Result
-from nodemend_agent.checks.gpu import check as gpu_check
+from nodemend_agent.checks.gpu import tool
 from nodemend_agent.checks.gpu.check import Gpus
 from nodemend_agent.checks.gpu.dcgm import DcgmHealth
 from nodemend_agent.checks.gpu.nvlink import NvLink
@@ -65,6 +65,15 @@ async def test_the_third_hung_run_is_a_fault_which_the_first_answer_ends(machine
     assert (await probe.run(), probe.status) == ([], "ok")
 
 
+async def test_the_first_answer_also_ends_it_on_a_node_without_links(machine, tools, hanging):
+    tools.answer("nvidia-smi", gpus.LINKS, "")
+    probe = Probe(NvLink(machine.config(), Policy()))
+    hanging.append("-")
+    assert await probe.run(3) == [FAULT]
+    hanging.clear()
+    assert (await probe.run(), probe.status) == ([], "ok")
+
+
 async def test_hangs_with_an_answer_between_them_are_no_fault(machine, hanging):
     probe = Probe(Gpus(machine.config()))
     for hangs in (True, True, False, True, True):
@@ -91,7 +100,7 @@ async def test_processes_that_survive_the_kill_do_not_pile_up(machine, tools, su
     config, threads = machine.config(), threading.active_count()
     probes = [Probe(check) for check in (Gpus(config), NvLink(config, Policy()), DcgmHealth(config))]
     for patience, runs in [(1, 1), (0.02, 8)]:  # the first run needs the time to start its programs
-        monkeypatch.setattr(gpu_check, "PATIENCE", patience)
+        monkeypatch.setattr(tool, "PATIENCE", patience)
         await asyncio.gather(*(probe.run(runs) for probe in probes))
     assert [FAULT in probe.faults for probe in probes] == [True, True, False]
     assert 0 < len(survivors()) <= len(probes)
@@ -99,13 +108,13 @@ async def test_processes_that_survive_the_kill_do_not_pile_up(machine, tools, su
     tools.answer("nvidia-smi", gpus.QUERY, gpus.row(0))
     for pid in survivors():
         os.kill(pid, signal.SIGKILL)
-    monkeypatch.setattr(gpu_check, "PATIENCE", 30)
+    monkeypatch.setattr(tool, "PATIENCE", 30)
     assert (await probes[0].run(), probes[0].status) == ([], "ok")
 
 
 @pytest.mark.usefixtures("survivors")
 def test_a_single_check_exits_and_reports_no_fault(machine):
-    script = "import nodemend_agent.checks.gpu.check as c, nodemend_cli.main as m; c.PATIENCE = 0.3; m.main()"
+    script = "import nodemend_agent.checks.gpu.tool as c, nodemend_cli.main as m; c.PATIENCE = 0.3; m.main()"
     command = [sys.executable, "-c", script, "check", "--check", "gpu", "--host-root", machine.root]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert (done.returncode, "did not finish" in done.stdout, "tool-hangs" in done.stdout) == (2, True, False)
@@ -122,7 +131,7 @@ class OneCall(Check):
         self.hangs = HangCounter(self.tool)
 
     async def run(self):
-        return await self.hangs.count(lambda: self.tool.run([], gpu_check.PATIENCE), Result)
+        return await self.hangs.count(lambda: self.tool.run([]), Result)
 
 
 @pytest.mark.looptime

@@ -10,13 +10,14 @@ from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import boot, programs
 from nodemend_agent.checks.base import CannotRun, Check, NoSource, NotNeeded, NotReady, Result, state
-from nodemend_agent.checks.gpu import check, dcgm_output, smi
+from nodemend_agent.checks.gpu import dcgm_output, smi
 from nodemend_agent.checks.gpu.dcgm_diag import parse_diagnostic
 from nodemend_agent.checks.gpu.dcgm_symptoms import NEED_HARDWARE, SERIOUS, Hardware, Totals, symptoms, totals
 from nodemend_agent.checks.gpu.host import Host, read_host
 from nodemend_agent.checks.gpu.incidents import Incident, parse_health
 from nodemend_agent.checks.gpu.nvlink import hidden_gpus, read_links
-from nodemend_agent.checks.gpu.tool import Tool
+from nodemend_agent.checks.gpu.smi_calls import ask
+from nodemend_agent.checks.gpu.tool import PATIENCE, Tool
 from nodemend_agent.threads import in_thread
 
 DIAG_PATIENCE = 300.0
@@ -26,7 +27,7 @@ _IMEX_UNIT = "etc/systemd/system/multi-user.target.wants/nvidia-imex.service"
 
 class DcgmHealth(Check):
     name = "dcgm"
-    deadline = 4 * check.PATIENCE + 10
+    deadline = 4 * PATIENCE + 10
 
     def __init__(self, config: AgentConfig, policy: Policy | None = None) -> None:
         """`policy` says which of the Xids that DCGM repeats are faults."""
@@ -84,7 +85,7 @@ class DcgmHealth(Check):
             raise CannotRun(f"dcgmi printed something new: {error}") from None
 
     async def _call(self, *arguments: str) -> programs.Output:
-        return await self._dcgmi.run(["health", *arguments], check.PATIENCE)
+        return await self._dcgmi.run(["health", *arguments])
 
     async def _hardware(self, incidents: Sequence[Incident], host: Host) -> Hardware:
         """Asks nvidia-smi only what these incidents depend on."""
@@ -98,7 +99,7 @@ class DcgmHealth(Check):
         comparable = not hidden_gpus(host, gpus) and in_mig_mode <= gpus.keys()
         imex_enabled = await in_thread(lambda: os.path.lexists(self._config.host_root / _IMEX_UNIT))
         hardware = Hardware(gpus, host.switched, len(host.bound_to("nvidia")), comparable, imex_enabled=imex_enabled)
-        if "FABRIC_PROBE_STATE" in errors and await check.ask(self._smi, ["-q", "-x"], smi.reports_fabric):
+        if "FABRIC_PROBE_STATE" in errors and await ask(self._smi, ["-q", "-x"], smi.reports_fabric):
             return dataclasses.replace(hardware, reports_fabric=True)
         return hardware
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from nodemend.config import AgentConfig
 from nodemend_agent import boot, sysfs
+from nodemend_agent.checks.gpu import smi
+from nodemend_agent.threads import in_thread
 
 # Cards and single Grace Hopper modules have no NVSwitch to register with.
 NO_FABRIC = re.compile(r"PCIe|\bNVL\b|\bGH200\b", re.IGNORECASE)
@@ -13,13 +15,13 @@ _SETTINGS = "usr/share/nvidia/nvswitch/fabricmanager.cfg"
 _STAT = re.compile(r"\d+ \(nv-fabricmanage\)(?: \S+){19} (\d+) ")  # the kernel keeps 15 bytes of a name
 
 
-def registers_on_demand(root: Path) -> bool:
+def _registers_on_demand(root: Path) -> bool:
     """In Fabric Manager's shared and vGPU modes, a GPU is In Progress until its partition is activated."""
     files = [root / _SETTINGS, root / "run/nvidia/driver" / _SETTINGS]  # the second is the GPU Operator's
     return any(re.search(r"(?m)^FABRIC_MODE *= *[12]\b", sysfs.text(file)) for file in files)
 
 
-class RestartGrace:
+class Fabric:
     """Allows as much time after a driver reload or a start of Fabric Manager as after a boot."""
 
     def __init__(self, config: AgentConfig) -> None:
@@ -30,10 +32,26 @@ class RestartGrace:
     def driver_is_away(self) -> None:
         self._driver_reloaded, self._stuck_since = True, None
 
-    def registered(self) -> None:
-        self._driver_reloaded, self._stuck_since = False, None
+    async def excuse(self, survey: smi.Survey) -> bool:
+        """Drops the fabric's verdicts that do not hold for this node. Tells whether the fabric is still starting."""
+        for gpu, row in survey.rows.items():
+            if NO_FABRIC.search(row.get("name", "")):
+                survey.verdicts |= {(gpu.address, "fabric-stuck"): "", (gpu.address, "fabric-failed"): ""}
+        judged = {key: message for key, message in survey.verdicts.items() if key[1] == "fabric-stuck"}
+        if not any(judged.values()):
+            if judged:
+                self._driver_reloaded, self._stuck_since = False, None
+            return False
+        if await in_thread(lambda: _registers_on_demand(self._config.host_root)):
+            survey.verdicts |= dict.fromkeys(judged, "")
+            return False
+        if boot.is_young(self._config) or not await in_thread(self._has_just_started):
+            return False
+        for key in filter(judged.get, judged):
+            del survey.verdicts[key]
+        return True
 
-    def applies(self) -> bool:
+    def _has_just_started(self) -> bool:
         """Called for each run that finds a GPU unregistered. It reads every process's status, so it blocks."""
         root, grace = self._config.host_root, self._config.boot_grace
         if (now := boot.uptime(root)) is None:

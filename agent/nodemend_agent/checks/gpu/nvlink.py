@@ -11,10 +11,10 @@ from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import boot
 from nodemend_agent.checks.base import CannotRun, NoSource, NotNeeded, NotReady, Result, state
 from nodemend_agent.checks.gpu import identity, smi
-from nodemend_agent.checks.gpu.check import PATIENCE, ask
 from nodemend_agent.checks.gpu.host import Host, read_host
 from nodemend_agent.checks.gpu.links import Counters, Links, fully_read, growing, links_down, parse_errors, parse_status
-from nodemend_agent.checks.gpu.tool import HangCounter, Tool
+from nodemend_agent.checks.gpu.smi_calls import ask
+from nodemend_agent.checks.gpu.tool import PATIENCE, HangCounter, Tool
 from nodemend_agent.checks.ledger import Recording, Sighting
 
 

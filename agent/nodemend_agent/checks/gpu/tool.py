@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent import programs
-from nodemend_agent.checks.base import CannotRun, Result, state
+from nodemend_agent.checks.base import CannotRun, NotNeeded, Result, state
 
+PATIENCE = 30.0  # seconds for each call; without persistence mode, one on eight GPUs takes over ten
 HUNG_RUNS = 3  # in a row, which make a fault
 RETRY_SECONDS = 30.0
 
@@ -20,14 +21,14 @@ class Tool:
         self.hung_calls = 0
         self._call: asyncio.Task[programs.Output] | None = None
 
-    async def run(self, arguments: Sequence[str], patience: float) -> programs.Output:
+    async def run(self, arguments: Sequence[str]) -> programs.Output:
         try:
             if self._call:
-                await self._wait(self._call, patience)
-            self._call = asyncio.create_task(programs.run([self.program, *arguments], patience, with_children=True))
+                await self._wait(self._call)
+            self._call = asyncio.create_task(programs.run([self.program, *arguments], PATIENCE, with_children=True))
             # Nobody reads the result of a call that hung, and asyncio would log that.
             self._call.add_done_callback(lambda call: call.cancelled() or call.exception())
-            await self._wait(self._call, patience)
+            await self._wait(self._call)
             return self._call.result()
         except programs.Hung:
             self.hung_calls += 1
@@ -37,10 +38,10 @@ class Tool:
                 self._call.cancel()
             raise
 
-    async def _wait(self, call: asyncio.Task[programs.Output], patience: float) -> None:
-        await asyncio.wait([call], timeout=patience)
+    async def _wait(self, call: asyncio.Task[programs.Output]) -> None:
+        await asyncio.wait([call], timeout=PATIENCE)
         if not call.done():
-            raise programs.Hung(self.program, patience)
+            raise programs.Hung(self.program, PATIENCE)
 
 
 class HangCounter:
@@ -66,7 +67,8 @@ class HangCounter:
             if self._tool.hung_calls == hung_before and not was_fault:
                 self._runs = 0
                 raise
-            result = dataclasses.replace(remembered(), problem=str(error), again_in=RETRY_SECONDS)
+            failed = dataclasses.replace(remembered(), problem=str(error), again_in=RETRY_SECONDS)
+            result = error.result if isinstance(error, NotNeeded) else failed
         if self._tool.hung_calls == hung_before:
             self._runs = 0
             return dataclasses.replace(result, disproved=lambda finding: _is_hang(finding) or result.disproved(finding))
