@@ -9,11 +9,9 @@ from nodemend.config import CheckPeriods
 from nodemend.errors import NodemendError
 from nodemend.kinds import among, family
 from nodemend.policy import Policy
-from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Welcome
 from nodemend_agent.checks.base import Check
-from nodemend_agent.checks.warning import WithWarning
 from nodemend_agent.scheduled_check import ScheduledCheck
 
 STUCK_SECONDS = 60.0
@@ -25,7 +23,6 @@ class Runner:
         self._disabled = disabled
         self._periods = CheckPeriods().by_name()
         self._listeners: list[Callable[[], None]] = []
-        self._unfinished: dict[str, str] = {}
         self.scheduled = {check.name: ScheduledCheck(check, self._changed) for check in checks}
         self.configure(Welcome())
 
@@ -63,11 +60,9 @@ class Runner:
             finished = [each for run, each in runs.items() if not run.cancel()]
             await asyncio.gather(*runs, return_exceptions=True)
             self._close()
-        self._unfinished = {
-            each.check.name: f"no result within the time-out of {patience:g} s"
-            for each in chosen
-            if each not in finished
-        }
+        for each in chosen:
+            if each not in finished:
+                each.fail(f"no result within the time-out of {patience:g} s")
 
     async def first_results(self, patience: float) -> None:
         """Waits until every check has been tried, but not for a slow one."""
@@ -101,7 +96,7 @@ class Runner:
         return min(lateness, default=0) < STUCK_SECONDS
 
     def statuses(self) -> list[pb.CheckStatus]:
-        return [self._status(scheduled) for scheduled in self.scheduled.values()]
+        return [scheduled.status() for scheduled in self.scheduled.values()]
 
     def findings(self) -> list[pb.Finding]:
         enabled = self._enabled()
@@ -115,14 +110,6 @@ class Runner:
 
     def readings(self) -> list[pb.Reading]:
         return [reading for scheduled in self._enabled() for reading in scheduled.result.readings][: limits.READINGS]
-
-    def _status(self, scheduled: ScheduledCheck) -> pb.CheckStatus:
-        status, check = scheduled.status(), scheduled.check
-        if check.name in self._unfinished:
-            return _amended(status, pb.CHECK_STATE_FAILING, self._unfinished[check.name])
-        if status.state == pb.CHECK_STATE_OK and isinstance(check, WithWarning) and check.warning:
-            return _amended(status, status.state, check.warning)
-        return status
 
     def _enabled(self) -> list[ScheduledCheck]:
         return [scheduled for scheduled in self.scheduled.values() if scheduled.enabled]
@@ -142,13 +129,6 @@ class Runner:
     def _close(self) -> None:
         for scheduled in self.scheduled.values():
             scheduled.check.close()
-
-
-def _amended(status: pb.CheckStatus, state: pb.CheckState.ValueType, message: str) -> pb.CheckStatus:
-    amended = pb.CheckStatus()
-    amended.CopyFrom(status)
-    amended.state, amended.message = state, printable(message)
-    return amended
 
 
 def _is_meant(check: Check, names: Collection[str]) -> bool:

@@ -148,6 +148,9 @@ class ScheduledCheck:
         if self.result is before and before.suspects:  # with no verdict in between, two sightings are not in a row
             self.result = dataclasses.replace(before, suspects=())
 
+    def fail(self, message: str) -> None:
+        self._set(pb.CHECK_STATE_FAILING, message)
+
     def _record(self, run: Result, alone: bool) -> None:
         result = confirm(self.check.name, run, self.result, time.time_ns(), unconfirmed=alone)
         if result != self.result:
@@ -159,7 +162,7 @@ class ScheduledCheck:
             # It must not pass for checked and clean, even for a moment.
             self._set(pb.CHECK_STATE_PENDING, f"to be confirmed: {result.suspects[0].message}")
         else:
-            self._set(pb.CHECK_STATE_FAILING if run.problem else pb.CHECK_STATE_OK, run.problem)
+            self._set(pb.CHECK_STATE_FAILING if run.problem else pb.CHECK_STATE_OK, run.problem or self.check.warning)
 
     def _set(self, state: pb.CheckState.ValueType, message: str, bug: Exception | None = None) -> None:
         message = printable(message)

@@ -1,7 +1,9 @@
 import json
+from pathlib import Path
 
 import pytest
 
+from nodemend.config import AgentConfig
 from nodemend.policy import Policy
 from nodemend.text import word
 from nodemend.v1.fault_pb2 import Finding
@@ -9,6 +11,7 @@ from nodemend.values import BmcUrl
 from nodemend_agent.checks.base import CannotRun
 from nodemend_agent.checks.bmc import ibmc, meanings, sel, sensors
 from tests.support.bmc import Quirks, Sel, alarm, page, sdr_record, sel_record
+from tests.support.probe import Probe
 from tests.support.reference import vectors
 
 DATED = 1_900_000_000
@@ -282,3 +285,10 @@ def test_a_bad_url_is_refused_without_being_repeated(url):
     with pytest.raises(ValueError, match=r"password|write a device") as refusal:
         BmcUrl.parse(url)
     assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_host_root_that_is_a_relative_path_is_not_taken_for_a_bmcs_address(machine, monkeypatch):
+    monkeypatch.chdir(machine.root.parent)
+    probe = Probe(ibmc.Ibmc(AgentConfig(host_root=Path(machine.root.name))))
+    await probe.run()
+    assert probe.status.startswith("unsupported: there is no ")

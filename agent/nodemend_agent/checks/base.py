@@ -60,6 +60,8 @@ class Check(abc.ABC):
     feeds_others = False  # so it goes first when every check runs just once
     conditions: Sequence[pb.SiteCondition] = ()
     serial_number = ""
+    warning = ""
+    """The message of its status while it is ok. No policy judges it, so it cannot cost a node or block a release."""
 
     @abc.abstractmethod
     async def run(self) -> Result:

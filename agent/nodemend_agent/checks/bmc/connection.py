@@ -47,7 +47,7 @@ def checked(answer: bytes, length: int, what: str) -> bytes:
 
 @contextlib.contextmanager
 def _session(config: AgentConfig) -> Iterator[Any]:
-    where = config.bmc or str(config.host_root / "dev/ipmi0")
+    where = config.bmc or str(config.host_root.absolute() / "dev/ipmi0")
     if where.startswith("/") and not os.path.exists(where):
         raise (CannotRun if config.bmc else NoSource)(
             f"there is no {where}; a BMC needs the modules ipmi_si and ipmi_devintf"

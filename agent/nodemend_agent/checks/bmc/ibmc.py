@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from nodemend.config import AgentConfig
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
-from nodemend_agent.checks.base import CannotRun, NoSource, Result, state
+from nodemend_agent.checks.base import CannotRun, Check, NoSource, Result, state
 from nodemend_agent.checks.bmc.connection import INVALID_COMMAND, Ask, asker, checked, talk
-from nodemend_agent.checks.warning import WithWarning
 
 MAX_PAGES = 101
 _TRIES_FOR_A_PAGE = 10
@@ -82,7 +81,7 @@ def finding(alarm: Alarm) -> pb.Finding:
     return state("ibmc", alarm.code, device, message, details=pb.Details(ibmc=details))
 
 
-class Ibmc(WithWarning):
+class Ibmc(Check):
     name = "ibmc"
     deadline = 60.0
 

@@ -18,7 +18,6 @@ from nodemend_agent.checks.kernel_log.check import KernelLog
 from nodemend_agent.checks.kernel_log.lines import Splitter
 from nodemend_agent.checks.ledger import Recording
 from nodemend_agent.checks.site import npd, patterns
-from nodemend_agent.checks.warning import WithWarning
 from nodemend_agent.logfile import LogFile
 from nodemend_agent.threads import in_thread
 
@@ -33,7 +32,7 @@ class _Cursor(msgspec.Struct):
     near_misses: dict[str, str] = {}  # their lines are not read again after a restart
 
 
-class _LogMonitor(Recording, WithWarning):
+class _LogMonitor(Recording):
     def __init__(self, monitor: npd.Monitor, host_root: Path, policy: Policy) -> None:
         super().__init__(policy)
         self.name = printable(f"site/{monitor.source}", 200)
