@@ -105,10 +105,10 @@ class Site:
         eventually(lambda: self.ask(Client.cluster))
         return process
 
-    def agent(self, machine, name="n1", *options, env=None):
+    def agent(self, machine, name="n1", *options, **popen):
         flags = ["--aggregator", self.address, "--node", name, "--state-dir", self.folder / name, *options]
         sources = ["--host-root", machine.root, "--kernel-log", machine.log]
-        return self.spawn(name, [*NODEMEND, "agent", *flags, *sources], env=env)
+        return self.spawn(name, [*NODEMEND, "agent", *flags, *sources], **popen)
 
     def ask(self, question):
         with Client(self.address, tls_dir=self.tls_dir) as client:
