@@ -7,7 +7,6 @@ and `die`, which a failed check calls, always runs with them. A trap in every fu
 """
 
 import itertools
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,6 +31,8 @@ def guarded(command: Sequence[str]) -> list[str]:
 
 
 def require_program(command: Sequence[str]) -> None:
+    import shutil  # here, so that a node without nhc does not carry the compression libraries that it loads
+
     if any(Path(word).name == "nhc-wrapper" for word in command):
         raise CannotRun("nhc-wrapper prints a failure only when it is new, which gives no verdict; name nhc itself")
     if not shutil.which(command[0]):
