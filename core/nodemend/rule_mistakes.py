@@ -9,25 +9,11 @@ from nodemend.policy import Rule, built_in_rules, plain
 from nodemend.selector import Selector
 from nodemend.text import printable
 from nodemend.values import suggest
-from nodemend.vocabulary import CODES, CODES_OF_SYMPTOM, OPEN_CODES, SYMPTOMS
+from nodemend.vocabulary import CODES, CODES_OF_SYMPTOM, NAMED_SENSOR_TYPES, OPEN_CODES, SYMPTOMS
 from nodemend.yamlfile import Mistake
 
 WITHOUT_DEVICE = ("mce", "hung-task", "oom", "memory", "pressure", "dpc", "data-loss")
 _ON_BLOCK_DEVICES = ("disk-io", "fs-error", "fs-readonly", "boot-disk")
-NAMED_SENSOR_TYPES = {
-    "type-01": "temperature",
-    "type-02": "voltage",
-    "type-03": "current",
-    "type-04": "fan",
-    "type-07": "processor",
-    "type-08": "power-supply",
-    "type-09": "power-unit",
-    "type-0a": "cooling",
-    "type-0c": "memory",
-    "type-0d": "drive",
-    "type-13": "bus",
-    "type-29": "battery",
-}
 _MISSPELT = 0.8  # how alike a word has to be to a known one, where unknown words are allowed
 
 

@@ -1,6 +1,20 @@
 """The codes and symptoms that the checks give each kind of finding. A rule with any other could never match."""
 
-_IPMI_TYPES = "temperature voltage current fan processor power-supply power-unit cooling memory drive bus battery"
+NAMED_SENSOR_TYPES = {
+    "type-01": "temperature",
+    "type-02": "voltage",
+    "type-03": "current",
+    "type-04": "fan",
+    "type-07": "processor",
+    "type-08": "power-supply",
+    "type-09": "power-unit",
+    "type-0a": "cooling",
+    "type-0c": "memory",
+    "type-0d": "drive",
+    "type-13": "bus",
+    "type-29": "battery",
+}
+_IPMI_TYPES = " ".join(NAMED_SENSOR_TYPES.values())
 _IPMI_STATES = (
     "bus-correctable bus-fatal bus-uncorrectable correctable-ecc critical disabled failed fatal-nmi in-critical-array "
     "in-failed-array input-lost input-out-of-range internal-error low machine-check misconfigured overheated parity "

@@ -271,7 +271,7 @@ async def test_half_of_a_mesh_is_no_fault_and_new_output_is_a_failure(nvlink, sm
 
 
 async def test_a_gpu_that_the_diagnostic_skipped_keeps_its_fault(tools):
-    probe, faults = Probe(DcgmDiag()), []
+    probe, faults = Probe(DcgmDiag(Policy())), []
     for second in ({"status": "Fail", "warnings": "bad"}, {"status": "Skip"}, {"status": "Pass"}):
         tools.answer("dcgmi", DIAG, gpus.diagnostic({"entity_id": 0, "status": "Pass"}, {"entity_id": 1} | second))
         faults.append(len(await probe.run()))
@@ -301,7 +301,7 @@ async def test_link_errors_count_only_while_they_grow(nvlink, smi):
 
 
 async def test_dcgms_watches_are_set_when_they_are_off(machine, tools):
-    probe = Probe(DcgmHealth(machine.config()))
+    probe = Probe(DcgmHealth(machine.config(), Policy()))
     tools.answer("dcgmi", HEALTH, "Error: Health watches not enabled. Please enable watches.\n", 253)
     tools.answer("dcgmi", "'health --set a'", "Health monitor systems set successfully.\n")
     assert (await probe.run(), probe.status.partition(":")[0]) == ([], "pending")
@@ -367,6 +367,6 @@ def failure(error, severity, text):
 )
 async def test_the_diagnostic(tools, text, status, faults):
     tools.answer("dcgmi", DIAG, text, status)
-    probe = Probe(DcgmDiag())
+    probe = Probe(DcgmDiag(Policy()))
     assert probe.status == "on-request"
     assert (await probe.run(), probe.status.partition(":")[0]) == (faults or [], "failing" if faults is None else "ok")

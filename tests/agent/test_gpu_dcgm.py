@@ -36,7 +36,7 @@ def judged(text, policy=None):
 
 @pytest.fixture
 def dcgm(machine):
-    return Probe(DcgmHealth(machine.config()))
+    return Probe(DcgmHealth(machine.config(), Policy()))
 
 
 @pytest.mark.parametrize(
@@ -215,7 +215,7 @@ async def test_a_total_is_a_fault_only_while_it_keeps_growing(dcgm, tools, machi
         tools.answer("dcgmi", HEALTH, incidents(counted(count)))
         seen.append(await dcgm.run())
     assert seen == [HARMLESS, HARMLESS, WARNING, [], HARMLESS, [], FAILURE]
-    dcgm = dcgm.restarted(DcgmHealth(machine.config()))
+    dcgm = dcgm.restarted(DcgmHealth(machine.config(), Policy()))
     assert [await dcgm.run(), await dcgm.run()] == [FAILURE + HARMLESS, HARMLESS]
 
 

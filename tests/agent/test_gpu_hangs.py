@@ -98,7 +98,7 @@ async def test_the_fault_outlives_the_agent_and_keeps_the_other_findings(machine
 async def test_processes_that_survive_the_kill_do_not_pile_up(machine, tools, survivors, monkeypatch):
     tools.answer("dcgmi", gpus.HEALTH, gpus.incidents("GPU 1's NvLink link 3 is currently down"))
     config, threads = machine.config(), threading.active_count()
-    probes = [Probe(check) for check in (Gpus(config), NvLink(config, Policy()), DcgmHealth(config))]
+    probes = [Probe(check) for check in (Gpus(config), NvLink(config, Policy()), DcgmHealth(config, Policy()))]
     for patience, runs in [(1, 1), (0.02, 8)]:  # the first run needs the time to start its programs
         monkeypatch.setattr(tool, "PATIENCE", patience)
         await asyncio.gather(*(probe.run(runs) for probe in probes))

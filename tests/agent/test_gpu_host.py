@@ -104,7 +104,7 @@ async def test_once_the_driver_is_loaded_only_the_path_is_left_to_mend(machine):
 
 async def test_no_check_fails_for_good_when_all_gpus_go_to_virtual_machines(machine, tools):
     config = machine.config()
-    probes = [Probe(check) for check in (Gpus(config), NvLink(config, Policy()), DcgmHealth(config))]
+    probes = [Probe(check) for check in (Gpus(config), NvLink(config, Policy()), DcgmHealth(config, Policy()))]
     bus(machine, "nvidia")
     tools.answer("nvidia-smi", QUERY, row(0))
     tools.answer("nvidia-smi", gpus.LINKS, gpus.links("UU"))
@@ -173,6 +173,6 @@ async def test_a_job_calls_no_link_down_for_a_gpu_that_it_cannot_see(machine, to
     tools.answer("nvidia-smi", gpus.LINKS, gpus.links("UUUUUU", "UUDDDD"))
     tools.answer("dcgmi", gpus.HEALTH, gpus.incidents("GPU 1's NvLink link 3 is currently down"))
     assert await Probe(NvLink(machine.config(), Policy())).run(2) == []
-    assert await Probe(DcgmHealth(machine.config())).run(2) == ["dcgm:nvlink:warning:gpu1 notice"]
+    assert await Probe(DcgmHealth(machine.config(), Policy())).run(2) == ["dcgm:nvlink:warning:gpu1 notice"]
     gpus.with_switches(machine)
     assert await Probe(NvLink(machine.config(), Policy())).run(2) == ["nvlink:down:gpu1 degraded restart"]

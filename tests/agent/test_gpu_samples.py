@@ -82,8 +82,8 @@ async def test_a_sample_gets_its_verdict(machine, tools, healthy, name, argument
     tools.answer("dcgmi" if name.startswith("dcgm") else "nvidia-smi", arguments, sample(name), status)
     config = machine.config(expect=Expected(gpus=1))
     checks = {
-        HEALTH: DcgmHealth(config),
-        DIAG: DcgmDiag(),
+        HEALTH: DcgmHealth(config, Policy()),
+        DIAG: DcgmDiag(Policy()),
         **dict.fromkeys([LINKS, LINK_ERRORS], NvLink(config, Policy())),
     }
     probe = Probe(checks.get(arguments, Gpus(config)))

@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from nodemend.kinds import KINDS
-from nodemend.rule_mistakes import NAMED_SENSOR_TYPES, WITHOUT_DEVICE
-from nodemend.vocabulary import CODES, CODES_OF_SYMPTOM, OPEN_CODES, SYMPTOMS
+from nodemend.rule_mistakes import WITHOUT_DEVICE
+from nodemend.vocabulary import CODES, CODES_OF_SYMPTOM, NAMED_SENSOR_TYPES, OPEN_CODES, SYMPTOMS
 from nodemend_agent import checks
 from nodemend_agent.checks.bmc import meanings
 

@@ -13,7 +13,7 @@ from nodemend.errors import NodemendError
 from nodemend.text import printable
 from nodemend_cli import options
 from nodemend_cli.help import examples
-from nodemend_cli.output import emit
+from nodemend_cli.output import emit, warn
 
 
 @click.command(
@@ -63,7 +63,7 @@ def replay(file: str, config_files: list[Path], nodes: int | None, svg: Path | N
             replays[-1].config = printable(path)
     for warning in dict.fromkeys(warning for each in replays for warning in each.warnings):
         about = [each.config for each in replays if warning in each.warnings]
-        click.echo(f"warning: {f'{about[0]}: ' * (len(about) < len(replays))}{warning}", err=True)
+        warn(f"{about[0]}: {warning}" if len(about) < len(replays) else warning)
     if svg:
         try:
             svg.write_text(charts.svg(replays), encoding="utf-8")

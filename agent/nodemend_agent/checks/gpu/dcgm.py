@@ -29,10 +29,10 @@ class DcgmHealth(Check):
     name = "dcgm"
     deadline = 4 * PATIENCE + 10
 
-    def __init__(self, config: AgentConfig, policy: Policy | None = None) -> None:
+    def __init__(self, config: AgentConfig, policy: Policy) -> None:
         """`policy` says which of the Xids that DCGM repeats are faults."""
         self._config = config
-        self._policy = policy or Policy()
+        self._policy = policy
         self._dcgmi, self._smi = Tool("dcgmi"), Tool("nvidia-smi")
         self._totals: Totals = {}
         self._growing: Totals = {}
@@ -109,8 +109,8 @@ class DcgmDiag(Check):
     deadline = DIAG_PATIENCE + 10
     on_request = True
 
-    def __init__(self, policy: Policy | None = None) -> None:
-        self._policy = policy or Policy()
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
 
     async def run(self) -> Result:
         # Level 1 does not load the GPUs, so it is safe beside a job.

@@ -145,9 +145,8 @@ def _short_in_a_mesh(links: Links, alike: list[Links], size: int, away: int) -> 
 
 
 def _short_on_a_board(links: Links, alike: list[Links], *, switched: bool) -> bool:
-    peers = [peer for peer in alike if not peer.mig]
     # In a virtual machine with half of a mesh, every GPU lacks some links, and not the same number.
-    complete = max((len(peer.up) for peer in peers if not peer.down), default=0)
+    complete = max((len(peer.up) for peer in alike if not (peer.mig or peer.down)), default=0)
     cut_off = switched and len(alike) > 1 and not links.up
     # Links that all GPUs lack prove nothing, since some models, such as the H800, are sold with links turned off.
     return len(links.up) < complete or cut_off

@@ -10,6 +10,7 @@ from nodemend.text import printable
 from nodemend_agent.checks.kernel_log import kernel_words, lines
 from nodemend_agent.checks.kernel_log.boot_log import SavedBoot
 from nodemend_agent.checks.kernel_log.lines import Line, Writer
+from nodemend_agent.checks.kernel_log.rules import Matcher
 from nodemend_agent.checks.ledger import Ledger
 
 LONGEST = lines.MAX_LINE_BYTES // 2  # characters; no kernel line is longer
@@ -64,7 +65,7 @@ class _Tally:
 class Doubts:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._scratch = SavedBoot(Ledger(policy, 1))
+        self._matcher = Matcher()
         self._harmless: set[int] = set()
         self._kernels = self._programs = self._bare = self._bare_kernels = 0
         self._unknown_prefix, self._quoted, self._errors = _Tally(), _Tally(), _Tally()
@@ -72,7 +73,7 @@ class Doubts:
 
     def is_kernels(self, text: str) -> bool:
         """Whether a text with no prefix reads like a message of the kernel."""
-        return bool(kernel_words.MESSAGE.match(text)) or self._scratch.take(Line(text))
+        return bool(kernel_words.MESSAGE.match(text)) or self._matcher.find(Line(text)) is not None
 
     def take(self, number: int, text: str, line: Line, known: bool) -> None:
         """`line` is what was made of `text`, and `known` says whether a rule knew it."""
@@ -157,7 +158,7 @@ class Doubts:
             return False
         text = _ODD_SPACES.sub(" ", lines.tidy(text[:LONGEST]))
         parts = (Line(text[word.start() :]) for word in _WORD_START.finditer(text))
-        known = [part for part in parts if self._scratch.take(part)]
+        known = [part for part in parts if self._matcher.find(part)]
         if not known:
             if len(self._harmless) >= _REMEMBERED:
                 self._harmless.clear()
