@@ -36,7 +36,7 @@ class Link:
         self._outgoing: list[pb.ConnectResponse] = []
         self._writer: asyncio.Task[None] | None = None
         self._ids = itertools.count(1)
-        self._waiting: dict[int, asyncio.Future[str | None]] = {}
+        self._waiting: dict[int, asyncio.Future[pb.CommandResult | None]] = {}
 
     def send(self, message: pb.ConnectResponse) -> None:
         if len(self._outgoing) >= BACKLOG:
@@ -58,29 +58,31 @@ class Link:
         finally:
             self._writer = None
 
-    async def ask(self, command: pb.Command, patience: float = ANSWER_SECONDS) -> None:
+    async def ask(self, command: pb.Command, patience: float = ANSWER_SECONDS) -> pb.CommandResult:
         """Sends a command and waits until the agent has accepted it."""
         number = next(self._ids)
-        answer = self._waiting[number] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[pb.CommandResult | None] = asyncio.get_running_loop().create_future()
+        self._waiting[number] = answer
         message = pb.ConnectResponse(command=command)
         message.command.id = number
         self.send(message)
         try:
             async with asyncio.timeout(patience):
-                error = await answer
+                result = await answer
         except TimeoutError:
             raise self._no_answer(f"did not answer within {patience:g} s") from None
         finally:
             del self._waiting[number]
-        if error is None:
+        if result is None:
             raise self._no_answer("hung up before it answered")
-        if error:
-            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, f"{self.hello.node}: {error}")
+        if result.error:
+            raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, f"{self.hello.node}: {printable(result.error)}")
+        return result
 
     def answered(self, result: pb.CommandResult) -> None:
         answer = self._waiting.get(result.id)
         if answer and not answer.done():
-            answer.set_result(printable(result.error))
+            answer.set_result(result)
 
     def close(self) -> None:
         self._write = None

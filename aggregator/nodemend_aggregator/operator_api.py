@@ -6,7 +6,7 @@ import dataclasses
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any
 
 import grpc
 
@@ -18,21 +18,17 @@ from nodemend.v1.agent_pb2 import Command, RunChecksCommand
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART
 from nodemend.v1.recovery_pb2 import Order
 from nodemend_aggregator import change_log
+from nodemend_aggregator.access.signature import signed_order
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.records import Outcome
 from nodemend_aggregator.recovery import orders
 from nodemend_aggregator.recovery.controller import Controller
-from nodemend_aggregator.refusal import Api, Context, Refusal, Request, Response, caller, invalid, rpc
+from nodemend_aggregator.refusal import Api, Context, Refusal, Request, Response, invalid, rpc
 from nodemend_aggregator.store.store import Store
 
 MAX_MAINTENANCE_SECONDS = 366 * 86400
 CAUSES = 5  # that one refusal names; gRPC drops a status of more than a few kilobytes
-
-
-class _Signed(Protocol):
-    by: str
-    reason: str
 
 
 def for_real(
@@ -187,15 +183,6 @@ class OperatorApi:
                 await asyncio.sleep(0)  # a fault does not wait for a long list
             return outcomes
         return await asyncio.gather(*(self._fleet.edit(name, edit) for name in names))
-
-
-def signed_order(verb: recovery_pb2.Verb.ValueType, request: _Signed) -> Order:
-    who, by = caller.get(), request.by.strip()
-    if who.certificate:
-        by = f"{who.certificate.name} ({by})" if by else who.certificate.name
-    order = Order(verb=verb, by=printable(by or who.peer), reason=printable(request.reason.strip()))
-    order.time.GetCurrentTime()
-    return order
 
 
 def _require(names: Iterable[str], why_not: Callable[[str], str]) -> None:

@@ -11,8 +11,9 @@ from nodemend.hostlist import HostList
 from nodemend.text import printable
 from nodemend.v1 import recovery_pb2
 from nodemend.v1 import slurm_pb2 as pb
+from nodemend_aggregator.access.signature import signed_order
 from nodemend_aggregator.fleet import Fleet
-from nodemend_aggregator.operator_api import for_real, signed_order
+from nodemend_aggregator.operator_api import for_real
 from nodemend_aggregator.refusal import Refusal, invalid, rpc
 from nodemend_aggregator.store.store import Store
 

@@ -66,6 +66,10 @@ class Standing:
     maintenance: str = ""  # who asked for it in the scheduler, and why
     control_labels: Collection[str] = ()  # those that make it a part of the scheduler itself
     boot_id: str = ""
+    system_uuid: str = ""
+    hostname: str = ""  # of its machine, where there is no boot id to know that by
+    boot_time: float = 0.0  # of its machine, likewise
+    instance_type: str = ""
     provider_id: str = ""
     cordon_reason: str = ""  # of someone else's
     stranded: str = ""  # why the scheduler itself keeps it out until a person resumes it
@@ -100,6 +104,8 @@ class Job:
     id: str
     awaited: bool = False  # short of a critical fault, it has to end by itself
     leaving: bool = False  # it has been told to go
+    stuck: bool = False  # and its time to do so is over
+    nvidia: bool = False  # it holds NVIDIA GPUs and no other accelerator, so nvidia-smi sees it at work
 
 
 class Membership(Protocol):
@@ -185,6 +191,9 @@ class Scheduler(Protocol):
 
     def standing(self, name: str) -> Standing | None: ...
 
+    def created_since(self, time: float) -> Sequence[Standing]:
+        """The nodes that have registered themselves since then, by the scheduler's clock."""
+
     async def run(self, changed: Callable[[str | None], None]) -> None:
         """Observes until cancelled. Calls `changed` with a node's name, or with None after each full read, and when
         one fails."""
@@ -198,8 +207,14 @@ class Scheduler(Protocol):
     async def uncordon(self, node: Standing) -> None:
         """Reads the node afresh, and takes off our marks, and the cordon if it is ours."""
 
-    async def evict(self, node: Standing, jobs: Sequence[Job]) -> Sequence[str]:
-        """Asks once for each to go. Gives the refusals, each of which names its job."""
+    def notify_owners(self, node: Standing, jobs: Sequence[Job], why: str) -> None:
+        """Tells the owners of these jobs that the node has the problem `why`, and waits for them to end.
+
+        It only takes note and returns at once. It is called again and again, and each job is told of each `why` once.
+        """
+
+    async def evict(self, node: Standing, jobs: Sequence[Job], why: str) -> Sequence[str]:
+        """Asks once for each to go, and tells the owners `why`. Gives the refusals, each of which names its job."""
 
     async def remove(self, node: Standing) -> None: ...
 

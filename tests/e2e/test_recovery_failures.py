@@ -223,7 +223,7 @@ async def test_a_pod_that_takes_the_name_of_the_one_that_we_saw_is_not_evicted(w
         standing = scheduler.standing(worker.name)
         [job] = await scheduler.look(standing)
         earlier = dataclasses.replace(job, id="00000000-0000-0000-0000-000000000000")
-        assert await scheduler.evict(standing, [earlier]) == []
+        assert await scheduler.evict(standing, [earlier], "xid 79") == []
     assert worker.running() == ["web"]
 
 

@@ -34,6 +34,7 @@ class KubeNode(NamedTuple):
     ready_transition: str = ""
     boot_id: str = ""
     provider_id: str = ""
+    system_uuid: str = ""
 
 
 def standing(node: KubeNode) -> Standing:
@@ -50,6 +51,8 @@ def standing(node: KubeNode) -> Standing:
         maintenance=_maintenance(node),
         control_labels=tuple(label for label in _CONTROL_PLANE if label in node.labels),
         boot_id=node.boot_id,
+        system_uuid=node.system_uuid,
+        instance_type=node.labels.get("node.kubernetes.io/instance-type", ""),
         provider_id=node.provider_id,
     )
 

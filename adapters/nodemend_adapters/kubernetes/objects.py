@@ -73,6 +73,7 @@ class NodeSpec(_Part):
 
 class NodeInfo(_Part):
     boot_id: str = field(name="bootID", default="")
+    system_uuid: str = field(name="systemUUID", default="")
 
 
 class NodeStatus(_Part):
@@ -128,6 +129,7 @@ def node(text: bytes | msgspec.Raw) -> KubeNode:
         ready_transition=next((str(each.last_transition_time) for each in said if each.type == "Ready"), ""),
         boot_id=raw.status.node_info.boot_id,
         provider_id=spec.provider_id,
+        system_uuid=raw.status.node_info.system_uuid,
     )
 
 

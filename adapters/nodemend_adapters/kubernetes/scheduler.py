@@ -49,6 +49,9 @@ class KubernetesScheduler:
         node = self._mirror.items.get(name)
         return node and nodes.standing(node)
 
+    def created_since(self, time: float) -> Sequence[Standing]:
+        return [nodes.standing(node) for node in self._mirror.items.values() if node.created.timestamp() >= time]
+
     async def run(self, changed: Callable[[str | None], None]) -> None:
         self._mirror.filtered_listeners.append((changed, nodes.standing))
         try:
@@ -74,7 +77,10 @@ class KubernetesScheduler:
     async def uncordon(self, node: Standing) -> None:
         await self._patch(node, nodes.uncordon_patch)
 
-    async def evict(self, node: Standing, jobs: Sequence[Job]) -> Sequence[str]:
+    def notify_owners(self, node: Standing, jobs: Sequence[Job], why: str) -> None:
+        return
+
+    async def evict(self, node: Standing, jobs: Sequence[Job], why: str) -> Sequence[str]:
         async def ask(job: Job) -> str:
             async with self._evicting:
                 if self.standing(node.name) != node:

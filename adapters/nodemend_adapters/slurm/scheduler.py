@@ -47,6 +47,9 @@ class SlurmScheduler:
             self._standings[name] = standings.standing(present.nodes[name], present, self._domains.get(name, ""))
         return self._standings[name]
 
+    def created_since(self, time: float) -> Sequence[Standing]:
+        return ()  # Slurm keeps no such time, and a replacement's node is created by us, under a name that we know
+
     async def run(self, changed: Callable[[str | None], None]) -> None:
         def note(name: str | None) -> None:
             if name is None:
@@ -74,7 +77,10 @@ class SlurmScheduler:
     async def uncordon(self, node: Standing) -> None:
         await self._session.write(writes.Resume(node.name))
 
-    async def evict(self, node: Standing, jobs: Sequence[Job]) -> Sequence[str]:
+    def notify_owners(self, node: Standing, jobs: Sequence[Job], why: str) -> None:
+        return
+
+    async def evict(self, node: Standing, jobs: Sequence[Job], why: str) -> Sequence[str]:
         problems = await asyncio.gather(*(self._session.ask(writes.Requeue(node.name, job)) for job in jobs))
         return [f"{job.name}: {problem}" for job, problem in zip(jobs, problems, strict=True) if problem]
 

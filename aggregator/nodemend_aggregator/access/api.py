@@ -12,7 +12,8 @@ from nodemend.v1.recovery_pb2 import VERB_INVITE, VERB_REVOKE, Order
 from nodemend_aggregator import paging
 from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Entries, Registry, amended
-from nodemend_aggregator.operator_api import for_real, signed_order
+from nodemend_aggregator.access.signature import signed_order
+from nodemend_aggregator.operator_api import for_real
 from nodemend_aggregator.refusal import Refusal, invalid, rpc
 
 MAX_TOKEN_SECONDS = 7 * 86400

@@ -23,6 +23,11 @@ CHECK_SECONDS = 600.0
 _ON_THE_MACHINE = (Action.STOP, Action.START, Action.REPLACE)
 
 
+def cause(node: Node) -> str:
+    """What the owners of its jobs are told."""
+    return ", ".join(node.recovery.troubles[:3]) or "a repair that an operator asked for"
+
+
 class Actions:
     def __init__(
         self,
@@ -86,7 +91,7 @@ class Actions:
             case Action.LOOK:
                 return Result(0, jobs=await scheduler.look(standing))
             case Action.EVICT:
-                refusals = sorted(await scheduler.evict(standing, decision.jobs))
+                refusals = sorted(await scheduler.evict(standing, decision.jobs, cause(node)))
                 more = [f"and {len(refusals) - 2} more"] if len(refusals) > 2 else []
                 return Result(0, answer="; ".join([*refusals[:2], *more]))
             case Action.CORDON:

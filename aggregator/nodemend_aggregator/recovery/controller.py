@@ -7,7 +7,7 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -23,7 +23,7 @@ from nodemend_aggregator import counters, records, views
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
 from nodemend_aggregator.recovery import census, planner, preview
-from nodemend_aggregator.recovery.actions import Actions
+from nodemend_aggregator.recovery.actions import Actions, cause
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.observer import Observer
 from nodemend_aggregator.recovery.values import Action, Decision, Limits, Observation
@@ -53,6 +53,7 @@ class Controller:
         pause: Order | None = None,
         episodes: Iterable[Episode] = (),
         own_host: str = "",
+        own_boots: Callable[[], Collection[str]] = tuple,
         simulation: bool = False,
         sweep_seconds: float = SWEEP_SECONDS,
         clock: Callable[[], float] = time.time,
@@ -65,7 +66,7 @@ class Controller:
         self._settings = settings
         self._scheduler = scheduler
         self._actions = Actions(fleet, settings, links, scheduler, machines)
-        self._observer = Observer(fleet, scheduler, machines, episodes, own_host)
+        self._observer = Observer(fleet, scheduler, machines, episodes, own_host, own_boots)
         self._simulation = simulation
         self._sweep_seconds = sweep_seconds
         self._clock = clock
@@ -216,6 +217,8 @@ class Controller:
                 wake = self._clock() + RETRY_SECONDS
                 break
             self._results[name], wake = decision.results, decision.wake
+            if self._scheduler and seen.standing and decision.jobs and not decision.action:
+                self._scheduler.notify_owners(seen.standing, decision.jobs, cause(decision.node))
             if decision.action:
                 self._again[name] = True
                 # The commit may have been slow, and a person may have stepped in meanwhile.

@@ -102,14 +102,15 @@ def _repairable(case: Case) -> Step | None:
 def awaited_jobs(case: Case) -> list[Job]:
     """Those that have to end by themselves. A node that is gone will never say that they have."""
     abandoned = case.gone and not (case.standing and case.standing.busy)
-    return [] if case.urgent or abandoned else [job for job in case.results[Action.LOOK].jobs if job.awaited]
+    jobs = case.results[Action.LOOK].jobs
+    return [] if case.urgent or abandoned else [job for job in jobs if job.awaited and not job.stuck]
 
 
 def _jobs_ended(case: Case) -> Stay | None:
     if jobs := awaited_jobs(case):
-        return stays.waiting(
-            case, pb.REASON_JOBS_RUNNING, f"waiting for {_names(jobs)} to finish", "they end", stays.poll(case)
-        )
+        text = f"waiting for {_names(jobs)} to finish"
+        stay = stays.waiting(case, pb.REASON_JOBS_RUNNING, text, "they end", stays.poll(case))
+        return dataclasses.replace(stay, jobs=jobs)
     return None
 
 

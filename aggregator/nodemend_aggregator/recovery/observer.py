@@ -1,6 +1,6 @@
 """Gathers what the planner is to know of a node beside its own reports."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from nodemend.adapters import Machines, Scheduler
 from nodemend.v1.cluster_pb2 import Node
@@ -20,11 +20,13 @@ class Observer:
         machines: Machines | None,
         episodes: Iterable[Episode],
         own_host: str,
+        own_boots: Callable[[], Collection[str]],
     ) -> None:
         self._fleet = fleet
         self._scheduler = scheduler
         self._machines = machines
         self._own_host = own_host.lower()
+        self._own_boots = own_boots
         self.episodes = Episodes(episodes)
         self.results: dict[str, Mapping[Action, Result]] = {}  # by node
 
@@ -33,12 +35,14 @@ class Observer:
         name, scheduler = record.name, self._scheduler
         relay, membership = (scheduler.relay, scheduler.membership) if scheduler else (None, None)
         earlier_names, has_twin = self._namesakes(record, presence) if past else (set(), False)
+        standing = scheduler.standing(name) if scheduler else None
+        boots = {record.boot_id, standing.boot_id if standing else ""} - {""}
         return Observation(
-            standing=scheduler.standing(name) if scheduler else None,
+            standing=standing,
             unreadable=scheduler.unreadable if scheduler else "",
             has_scheduler=scheduler is not None,
             restored=presence.restored,
-            own_host=_same_host(name.lower(), self._own_host),
+            own_host=_same_host(name.lower(), self._own_host) or not boots.isdisjoint(self._own_boots()),
             relayed=relay.kinds if relay else (),
             told=relay.told if relay else (),
             joins=bool(membership and membership.joins),

@@ -69,7 +69,13 @@ class Cluster:
     async def look(self, node: Standing) -> Sequence[Job]:
         return [job for job, end in filter(None, [self._jobs.get(node.name)]) if time.monotonic() < end]
 
-    async def evict(self, node: Standing, jobs: Sequence[Job]) -> Sequence[str]:
+    def created_since(self, time: float) -> Sequence[Standing]:
+        return ()  # a replacement always gives its name
+
+    def notify_owners(self, node: Standing, jobs: Sequence[Job], why: str) -> None:
+        return  # these jobs have no owners
+
+    async def evict(self, node: Standing, jobs: Sequence[Job], why: str) -> Sequence[str]:
         self._jobs.pop(node.name, None)
         return ()
 

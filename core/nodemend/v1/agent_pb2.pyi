@@ -139,6 +139,7 @@ class Hello(_message.Message):
     SIMULATED_FIELD_NUMBER: _builtins.int
     CAN_REBOOT_FIELD_NUMBER: _builtins.int
     CAPACITY_FIELD_NUMBER: _builtins.int
+    UPTIME_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The name that the scheduler knows the node by: up to 253 letters, digits, dots, dashes and underscores."""
     boot_id: _builtins.str
@@ -163,6 +164,10 @@ class Hello(_message.Message):
     def capacity(self) -> _slurm_pb2.Capacity:
         """What the machine offers to Slurm."""
 
+    @_builtins.property
+    def uptime(self) -> _duration_pb2.Duration:
+        """How long ago this boot began. Not set when the agent cannot tell."""
+
     def __init__(
         self,
         *,
@@ -175,10 +180,11 @@ class Hello(_message.Message):
         simulated: _builtins.bool = ...,
         can_reboot: _builtins.bool = ...,
         capacity: _slurm_pb2.Capacity | None = ...,
+        uptime: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "machine", b"machine"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "machine", b"machine", "uptime", b"uptime"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "instance_id", b"instance_id", "labels", b"labels", "machine", b"machine", "node", b"node", "simulated", b"simulated", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "instance_id", b"instance_id", "labels", b"labels", "machine", b"machine", "node", b"node", "simulated", b"simulated", "uptime", b"uptime", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -409,6 +415,7 @@ class Command(_message.Message):
     CLEAR_FIELD_NUMBER: _builtins.int
     REBOOT_FIELD_NUMBER: _builtins.int
     RENEW_FIELD_NUMBER: _builtins.int
+    FIND_JOBS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Comes back in the CommandResult."""
     @_builtins.property
@@ -427,6 +434,10 @@ class Command(_message.Message):
     def renew(self) -> Global___RenewCommand:
         """Take a renewed certificate."""
 
+    @_builtins.property
+    def find_jobs(self) -> Global___FindJobsCommand:
+        """Say whether pods still have processes."""
+
     def __init__(
         self,
         *,
@@ -435,12 +446,13 @@ class Command(_message.Message):
         clear: Global___ClearCommand | None = ...,
         reboot: Global___RebootCommand | None = ...,
         renew: Global___RenewCommand | None = ...,
+        find_jobs: Global___FindJobsCommand | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "reboot", b"reboot", "renew", b"renew", "run_checks", b"run_checks"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "find_jobs", b"find_jobs", "reboot", b"reboot", "renew", b"renew", "run_checks", b"run_checks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "id", b"id", "reboot", b"reboot", "renew", b"renew", "run_checks", b"run_checks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clear", b"clear", "find_jobs", b"find_jobs", "id", b"id", "reboot", b"reboot", "renew", b"renew", "run_checks", b"run_checks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["run_checks", "clear", "reboot", "renew"]  # noqa: Y015
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["run_checks", "clear", "reboot", "renew", "find_jobs"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
 
@@ -473,6 +485,30 @@ class RunChecksCommand(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunChecksCommand: _TypeAlias = RunChecksCommand  # noqa: Y015
+
+@_typing.final
+class FindJobsCommand(_message.Message):
+    """Look for the processes of pods that a dead kubelet can no longer report on. It changes nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The pods' UIDs, at most 1,000."""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindJobsCommand: _TypeAlias = FindJobsCommand  # noqa: Y015
 
 @_typing.final
 class RebootCommand(_message.Message):
@@ -550,19 +586,31 @@ class CommandResult(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    RUNNING_JOBS_FIELD_NUMBER: _builtins.int
+    ENDED_JOBS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """The command's id."""
     error: _builtins.str
     """Why it was refused. Empty when it was accepted."""
+    @_builtins.property
+    def running_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For FindJobsCommand, the ids that still have a process."""
+
+    @_builtins.property
+    def ended_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """And those that certainly have none. The agent cannot tell of an id that is in neither list."""
+
     def __init__(
         self,
         *,
         id: _builtins.int = ...,
         error: _builtins.str = ...,
+        running_jobs: _abc.Iterable[_builtins.str] | None = ...,
+        ended_jobs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_jobs", b"ended_jobs", "error", b"error", "id", b"id", "running_jobs", b"running_jobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

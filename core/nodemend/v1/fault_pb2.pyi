@@ -1045,6 +1045,7 @@ class Machine(_message.Message):
     PRODUCT_FIELD_NUMBER: _builtins.int
     KERNEL_FIELD_NUMBER: _builtins.int
     NPUS_FIELD_NUMBER: _builtins.int
+    HOSTNAME_FIELD_NUMBER: _builtins.int
     system_uuid: _builtins.str
     """The firmware's system UUID."""
     serial_number: _builtins.str
@@ -1053,6 +1054,8 @@ class Machine(_message.Message):
     """The firmware's product name."""
     kernel: _builtins.str
     """The running kernel's release."""
+    hostname: _builtins.str
+    """The machine's own host name, whatever the scheduler calls it. Empty when the agent cannot tell."""
     @_builtins.property
     def npus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The ids of its Ascend NPUs, at most 64."""
@@ -1065,10 +1068,11 @@ class Machine(_message.Message):
         product: _builtins.str = ...,
         kernel: _builtins.str = ...,
         npus: _abc.Iterable[_builtins.int] | None = ...,
+        hostname: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kernel", b"kernel", "npus", b"npus", "product", b"product", "serial_number", b"serial_number", "system_uuid", b"system_uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "kernel", b"kernel", "npus", b"npus", "product", b"product", "serial_number", b"serial_number", "system_uuid", b"system_uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

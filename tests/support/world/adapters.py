@@ -87,7 +87,10 @@ class Scheduler:
             elif host:
                 host.set(marked=False)
 
-    async def evict(self, node, jobs):
+    def notify_owners(self, node, jobs, why):
+        self._world.told |= {job.name: why for job in jobs}
+
+    async def evict(self, node, jobs, why):
         async with self._call("evict", node) as host:
             for job in jobs if host else ():
                 if job.name not in host.protected:

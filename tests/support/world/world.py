@@ -34,6 +34,7 @@ class World:
         self.loop = VirtualLoop()
         self.loop.set_exception_handler(lambda _, context: self._errors.append(context))
         self.hosts, self.deeds, self.asked, self._errors = {}, [], [], []
+        self.told = {}
         self.mishaps = collections.defaultdict(list)
         self.api, self.api_since, self.process = True, 0, None
         self.store, self.machines, self.referee = Store(), Machines(self), Referee(self)

@@ -1,0 +1,22 @@
+"""Who gave an order."""
+
+from typing import Protocol
+
+from nodemend.text import printable
+from nodemend.v1 import recovery_pb2
+from nodemend.v1.recovery_pb2 import Order
+from nodemend_aggregator.refusal import caller
+
+
+class _Signed(Protocol):
+    by: str
+    reason: str
+
+
+def signed_order(verb: recovery_pb2.Verb.ValueType, request: _Signed) -> Order:
+    who, by = caller.get(), request.by.strip()
+    if who.certificate:
+        by = f"{who.certificate.name} ({by})" if by else who.certificate.name
+    order = Order(verb=verb, by=printable(by or who.peer), reason=printable(request.reason.strip()))
+    order.time.GetCurrentTime()
+    return order
