@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENERATED ?= core
 DEBIAN_LAB := openipmi monitoring-plugins-basic systemd systemd-journal-remote slurmctld slurmd slurm-client munge iproute2 \
-  chromium jq openssl pdsh
+  chromium jq openssl pdsh libfaketime
 SUITE ?= trixie
 
 .PHONY: up test quick bench lint generate docs lab lab-kubernetes lab-slurm slurm-root

@@ -98,10 +98,10 @@ class Site:
         self.processes.append(Process(command, self.folder / f"{name}.log", **options))
         return self.processes[-1]
 
-    def aggregator(self, config=""):
+    def aggregator(self, config="", **popen):
         self.config.write_text(config)
         flags = ["--config", self.config, "--listen", self.address, "--state-dir", self.folder / "aggregator"]
-        process = self.spawn("aggregator", [*NODEMEND, "aggregator", *flags])
+        process = self.spawn("aggregator", [*NODEMEND, "aggregator", *flags], **popen)
         eventually(lambda: self.ask(Client.cluster))
         return process
 
