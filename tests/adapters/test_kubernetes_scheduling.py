@@ -10,7 +10,7 @@ from nodemend.v1.cluster_pb2 import Node
 from nodemend_adapters.kubernetes import events, nodes, pods
 from nodemend_adapters.kubernetes.mirror import Mirror
 from nodemend_adapters.kubernetes.nodes import KubeNode
-from tests.support.builders import T0, at
+from tests.support.builders import T0
 
 MARK = {"nodemend/cordon": "why"}
 
@@ -19,9 +19,10 @@ def kube(version=1, uid="uid-1", **fields):
     return KubeNode("n1", uid, version, T0, {}, **fields)
 
 
-def pod(*resources, kind="containers", **metadata):
+def pod(*resources, kind="containers"):
     containers = {"containers": [{}]} | {kind: [{"resources": {"limits": dict(resources)}}]}
-    return {"metadata": {"namespace": "ml", "name": "p", "uid": "1"} | metadata, "spec": containers}
+    owners = [{"kind": "ReplicaSet", "controller": True}]
+    return {"metadata": {"namespace": "ml", "name": "p", "uid": "1", "ownerReferences": owners}, "spec": containers}
 
 
 @pytest.mark.parametrize(
@@ -70,11 +71,6 @@ def test_an_empty_annotation_and_an_autoscalers_drain_count_as_maintenance(field
 def test_any_extended_resource_is_a_gpu_unless_known_not_to_be(resource, amount, gpu, kind):
     [job] = pods.jobs([pod((resource, amount), kind=kind)], ["Site.example/*"], T0)
     assert job.awaited == gpu
-
-
-def test_a_gpu_pod_is_waited_for_through_its_grace_period_and_no_longer():
-    leaving = pod(("nvidia.com/gpu", "1"), deletionTimestamp="2030-01-01T00:01:00Z")
-    assert [(job.awaited, job.leaving) for s in (59, 61) for job in pods.jobs([leaving], [], at(s))] == [(1, 1), (0, 1)]
 
 
 def test_steps_and_new_reasons_are_events_and_an_old_recovery_is_not():

@@ -3,7 +3,8 @@
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -110,13 +111,14 @@ class Api:
     async def delete_node(self, node: KubeNode) -> None:
         await self._call(bytes, "DELETE", f"{_NODES}/{node.name}", body={"preconditions": {"uid": node.uid}})
 
-    async def list_pods(self, node: str, *, cached: bool) -> list[Pod]:
-        """Those on the node that have not ended."""
+    async def list_pods(self, node: str, *, cached: bool) -> tuple[list[Pod], datetime | None]:
+        """Those on the node that have not ended, and the server's time if its answer has one."""
         query = {"fieldSelector": f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"}
         query |= {"resourceVersion": "0"} if cached else {}
-        return await self._call(
-            lambda text: list(msgspec.json.decode(text)["items"] or ()), "GET", "api/v1/pods", query
-        )
+        async with self._http.request("GET", "api/v1/pods", query) as response:
+            date = response.headers.get("Date")
+            now = parsedate_to_datetime(date).replace(tzinfo=UTC) if date else None
+            return list(msgspec.json.decode(await response.read())["items"] or ()), now
 
     async def evict(self, namespace: str, name: str, *, uid: str) -> None:
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"namespace": namespace, "name": name}}

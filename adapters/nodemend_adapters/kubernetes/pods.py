@@ -1,4 +1,4 @@
-"""Which pods a drain moves, and which of those use GPUs. Pure."""
+"""Which pods a drain moves, and which of those would lose their work. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -8,6 +8,29 @@ from typing import Any
 from nodemend.adapters import Job
 
 Pod = Mapping[str, Any]
+# These controllers run services, which expect to be moved. Any other kind may be a batch operator's, and waiting for a
+# service only delays a repair, while evicting a job loses its work.
+SERVICE_CONTROLLERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "CloneSet", "StrimziPodSet")
+# Some operators run jobs through a StatefulSet or a Deployment. These patterns match a label or an annotation of such
+# a pod, as KEY=VALUE.
+JOB_MARKS = (
+    "leaderworkerset.sigs.k8s.io/name=*",
+    "training.kubeflow.org/job-name=*",
+    "mpi_job_name=*",  # the MPI operator before its v1
+    "notebook-name=*",  # Kubeflow's notebooks
+    "dask.org/cluster-name=*",
+    "spark-role=*",
+    "type=flink-native-kubernetes",
+    "ring-controller.atlas=*",  # Ascend's
+    # A gang loses its work with any one of its members.
+    "scheduling.k8s.io/group-name=*",
+    "scheduling.x-k8s.io/pod-group=*",
+    "kueue.x-k8s.io/pod-group-name=*",
+    # The owner has asked the autoscalers not to evict it.
+    "cluster-autoscaler.kubernetes.io/safe-to-evict=false",
+    "karpenter.sh/do-not-disrupt=true",
+)
+_AUTOMATIC_GROUP = "scheduling.k8s.io/group-name=podgroup-"  # Volcano gives one to each ordinary pod that it schedules
 # Vendors name their accelerators as they like, and taking one for something else would cut a job short. So every
 # extended resource counts, but for those known to be something else.
 NOT_GPUS = (
@@ -22,18 +45,30 @@ NOT_GPUS = (
     "vpc.amazonaws.com/*",
 )
 _DRA_RESOURCE = "deviceclass.resource.kubernetes.io/"
+_DRA_CLAIM = "a DRA claim"
+# The vendors' container runtimes give devices to a container that sets one of these, even if it asks for no resource.
+_DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
+# nvidia-smi does not see into a virtual machine, whose GPUs have other names, nor without further rights into MIG.
+_SEEN_BY_NVIDIA_SMI = ("nvidia.com/gpu", "NVIDIA_VISIBLE_DEVICES")
 
 
-def jobs(pods: Iterable[Pod], ignored: Sequence[str], now: datetime) -> list[Job]:
-    found = []
-    for pod in filter(_movable, pods):
-        metadata = pod["metadata"]
-        end_of_grace = metadata.get("deletionTimestamp")
-        # One that has outlived its grace period is stuck, perhaps on the broken GPU, and is the drain's concern.
-        stuck = end_of_grace is not None and datetime.fromisoformat(end_of_grace) < now
-        gpu = _uses_gpus(pod, ignored) and not stuck
-        found.append(Job(f"{metadata['namespace']}/{metadata['name']}", metadata["uid"], gpu, end_of_grace is not None))
-    return found
+def jobs(pods: Iterable[Pod], ignored: Sequence[str], now: datetime | None) -> list[Job]:
+    """`now` is the API server's time, since its clock set the ends of the grace periods. Without it none is over."""
+    return [_job(pod, _accelerators(pod, ignored), now) for pod in pods if _movable(pod)]
+
+
+def _job(pod: Pod, accelerators: set[str], now: datetime | None) -> Job:
+    metadata = pod["metadata"]
+    end_of_grace = metadata.get("deletionTimestamp")
+    in_vm = "kata" in pod["spec"].get("runtimeClassName", "")
+    return Job(
+        f"{metadata['namespace']}/{metadata['name']}",
+        metadata["uid"],
+        awaited=bool(accelerators) or not _is_service(pod),
+        leaving=end_of_grace is not None,
+        stuck=end_of_grace is not None and now is not None and datetime.fromisoformat(end_of_grace) < now,
+        nvidia=bool(accelerators) and not in_vm and all(name.startswith(_SEEN_BY_NVIDIA_SMI) for name in accelerators),
+    )
 
 
 def _movable(pod: Pod) -> bool:
@@ -43,13 +78,30 @@ def _movable(pod: Pod) -> bool:
     return not daemon and "kubernetes.io/config.mirror" not in metadata.get("annotations", {})
 
 
-def _uses_gpus(pod: Pod, ignored: Sequence[str]) -> bool:
+def _is_service(pod: Pod) -> bool:
+    metadata = pod["metadata"]
+    controllers = [owner["kind"] for owner in metadata.get("ownerReferences", ()) if owner.get("controller")]
+    marks = [f"{key}={value}" for part in ("labels", "annotations") for key, value in metadata.get(part, {}).items()]
+    marked = any(fnmatchcase(mark, of) for mark in marks if not mark.startswith(_AUTOMATIC_GROUP) for of in JOB_MARKS)
+    return any(kind in SERVICE_CONTROLLERS for kind in controllers) and not marked
+
+
+def _accelerators(pod: Pod, ignored: Sequence[str]) -> set[str]:
+    """The names of the resources and variables through which the pod gets any."""
     spec = pod["spec"]
-    containers = [*spec["containers"], *spec.get("initContainers", ())]
-    limits = [limit for container in containers for limit in container.get("resources", {}).get("limits", {}).items()]
-    return bool(spec.get("resourceClaims")) or any(amount != "0" and _is_gpu(name, ignored) for name, amount in limits)
+    found = {_DRA_CLAIM} if spec.get("resourceClaims") else set()
+    for container in [*spec["containers"], *spec.get("initContainers", ())]:
+        limits = container.get("resources", {}).get("limits", {})
+        found |= {name for name, amount in limits.items() if amount != "0" and _is_gpu(name, ignored)}
+        found |= {variable["name"] for variable in container.get("env", ()) if _gives_devices(variable)}
+    return found
 
 
 def _is_gpu(resource: str, ignored: Sequence[str]) -> bool:
     others = ignored if resource.startswith(_DRA_RESOURCE) else (*NOT_GPUS, *ignored)
     return "/" in resource and not any(fnmatchcase(resource.lower(), other.strip().lower()) for other in others)
+
+
+def _gives_devices(variable: Mapping[str, Any]) -> bool:
+    some = "valueFrom" in variable or variable.get("value", "") not in ("", "none", "void")
+    return variable["name"] in _DEVICE_VARIABLES and some

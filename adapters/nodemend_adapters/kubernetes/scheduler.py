@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from nodemend.adapters import AdapterError, Job, Scheduler, Standing
@@ -64,9 +63,9 @@ class KubernetesScheduler:
     async def look(self, node: Standing) -> Sequence[Job]:
         # The server's cache is cheap to ask through a long wait, but too stale to prove that the wait is over.
         for cached in (True, False):
-            listed = await self._api.list_pods(node.name, cached=cached)
-            jobs = pods.jobs(listed, self._config.ignore_resources, datetime.now(UTC))
-            if not cached or any(job.awaited for job in jobs):
+            listed, now = await self._api.list_pods(node.name, cached=cached)
+            jobs = pods.jobs(listed, self._config.ignore_resources, now)
+            if not cached or any(job.awaited and not job.leaving for job in jobs):
                 break
         await self._read(node)
         return jobs
