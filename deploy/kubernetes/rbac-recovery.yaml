@@ -6,6 +6,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # An Event that tells a pod's owner about a repair has to be in that pod's namespace.
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   # Only for replacements. Leave it out if the machine adapter has none.
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
 ---

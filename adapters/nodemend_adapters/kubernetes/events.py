@@ -26,6 +26,21 @@ class Event(NamedTuple):
 
 def between(before: Node, after: Node) -> list[Event]:
     """Worst first. A name follows from what happened, so the API server refuses an Event that is sent twice."""
+    return [*_faults(before, after)[:PER_CHANGE], *list(_decisions(before, after))[-PER_CHANGE:]]
+
+
+def left_out(before: Node, after: Node) -> int:
+    """How many more `between` would give without its cap."""
+    return sum(max(0, len(part) - PER_CHANGE) for part in (_faults(before, after), list(_decisions(before, after))))
+
+
+def something_ended(before: Node, after: Node) -> bool:
+    """Whether `before` has a fault, or a silence, of which `after` shows nothing."""
+    heard = before.agent_state == AGENT_STATE_SILENT != after.agent_state
+    return heard or not set(map(_episode, before.faults)) <= set(map(_episode, after.faults))
+
+
+def _faults(before: Node, after: Node) -> list[Event]:
     earlier = {_episode(fault): fault for fault in before.faults}
     present = {_episode(fault): fault for fault in after.faults}
     called, called_before = ({_episode(fault): fault for fault in calling(node)} for node in (after, before))
@@ -68,8 +83,7 @@ def between(before: Node, after: Node) -> list[Event]:
         events.append(
             _event(after, f"repeats {latest}", True, "RepeatOffender", f"it keeps failing: {offences(after)}")
         )
-    events = sorted(events, key=lambda each: not each.warning)[:PER_CHANGE]
-    return [*events, *list(_decisions(before, after))[-PER_CHANGE:]]
+    return sorted(events, key=lambda each: not each.warning)
 
 
 def _decisions(before: Node, after: Node) -> Iterator[Event]:

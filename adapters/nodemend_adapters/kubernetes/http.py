@@ -23,9 +23,10 @@ IDLE_SECONDS = 60  # for which a connection is kept; the server keeps it for 90
 
 
 class KubeError(AdapterError):
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, *, namespace_is_gone: bool = False) -> None:
         super().__init__(printable(message))
         self.status = status  # 0 when there was no answer
+        self.namespace_is_gone = namespace_is_gone  # or is being deleted
 
     @property
     def is_transient(self) -> bool:
@@ -35,7 +36,9 @@ class KubeError(AdapterError):
 def refusal(status: Status) -> KubeError:
     # For a refused eviction, only the causes name the disruption budget.
     said = status.code == 429 and " ".join(cause.message for cause in status.details.causes if cause.message)
-    return KubeError(f"{status.code} {said or status.message}", status.code)
+    terminating = any(cause.reason == "NamespaceTerminating" for cause in status.details.causes)
+    gone = terminating or (status.code, status.details.kind) == (404, "namespaces")
+    return KubeError(f"{status.code} {said or status.message}", status.code, namespace_is_gone=gone)
 
 
 class Http:

@@ -17,10 +17,12 @@ class _Part(msgspec.Struct, rename="camel"):
 
 
 class Cause(_Part):
+    reason: str = ""
     message: str = ""
 
 
 class Details(_Part):
+    kind: str = ""
     causes: list[Cause] = []
 
 

@@ -12,7 +12,6 @@ from nodemend_adapters.kubernetes.mirror import Mirror
 from nodemend_adapters.kubernetes.nodes import KubeNode
 from nodemend_adapters.kubernetes.work_queue import WorkQueue
 
-EVENT_BACKLOG = 10_000
 EVENT_DELAY = 0.1  # seconds for which an Event leaves the server to conditions and cordons
 ORPHAN_SECONDS = 120.0  # after a start with a new store, how long agents have to claim their Nodes' conditions
 
@@ -29,11 +28,11 @@ class KubernetesPublisher:
         self._withdrawn: set[str] = set()
         self._refresh: set[str] = set()
         self._queue = WorkQueue("conditions", self._reconcile, longest_pause=30)
-        self._events: asyncio.Queue[tuple[KubeNode, events.Event, datetime]] = asyncio.Queue(EVENT_BACKLOG)
-        self._event_writer = EventWriter(api, mirror.current)
+        self._event_writer = EventWriter(api, "Nodes", "rbac.yaml", mirror.current)
         self._sweep_orphans = False
 
     def publish(self, node: Node, *, refresh: bool) -> None:
+        self._tell_what_would_be_missed(node)
         self._wanted[node.name] = _packed(node)
         self._withdrawn.discard(node.name)
         if refresh:
@@ -47,12 +46,12 @@ class KubernetesPublisher:
         self._queue.add(name)
 
     def problems(self) -> list[str]:
-        return [*filter(None, [self._event_writer.problem]), *self._queue.problems()]
+        return [*self._event_writer.problems(), *self._queue.problems()]
 
     async def run(self) -> None:
         self._restored = dict(self._wanted)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._send_events())
+            tasks.create_task(self._event_writer.run(self._let_conditions_go_first))
             tasks.create_task(self._queue.run(self._mirror.current))
             await asyncio.sleep(ORPHAN_SECONDS)
             self._sweep_orphans = True
@@ -74,7 +73,7 @@ class KubernetesPublisher:
             return ""
         if node is not None and _about_a_predecessor(node, actual):
             return ""
-        now = datetime.now(UTC)
+        now, told = datetime.now(UTC), self._told.get(name)
         wanted = conditions.desired(node, self._prefix) if node else {}
         refresh = name in self._refresh
         if items := conditions.patch(wanted, actual.conditions, now, refresh=refresh):
@@ -84,7 +83,7 @@ class KubernetesPublisher:
             self._refresh.discard(name)
         if not (node and state):
             self._withdrawn.discard(name)
-        elif name in self._wanted and state != self._told.get(name):
+        elif name in self._wanted and state != told == self._told.get(name):  # a newer one may have been told by now
             self._tell(node, state, actual, now, was_right=not items)
         taken = conditions.taken(wanted, actual.conditions)
         return f"another program writes {', '.join(taken)}, so we do not: set condition_prefix" if taken else ""
@@ -93,20 +92,26 @@ class KubernetesPublisher:
         restored = self._restored.pop(node.name, None)
         before = self._told.get(node.name) or (restored if was_right else None) or b""
         self._told[node.name] = state
-        for event in events.between(Node.FromString(before), node):
-            if not self._events.full():
-                self._events.put_nowait((actual, event, event.time or now))
+        earlier, regarding = Node.FromString(before), {"kind": "Node", "name": actual.name, "uid": actual.uid}
+        news = events.between(earlier, node)
+        for event in news:
+            self._event_writer.add(regarding, event, event.time or now)
+        if len(news) >= events.PER_CHANGE and (left_out := events.left_out(earlier, node)):
+            self._event_writer.give_up("cap", left_out)
 
-    async def _send_events(self) -> None:
-        """Apart from the conditions, so that Events can never hold those up."""
-        while True:
-            waiting = not self._events.empty()
-            node, event, when = await self._events.get()
-            await asyncio.sleep(0 if waiting else EVENT_DELAY)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(EVENT_DELAY):
-                    await self._queue.idle.wait()
-            await self._event_writer.write({"kind": "Node", "name": node.name, "uid": node.uid}, event, when)
+    def _tell_what_would_be_missed(self, node: Node) -> None:
+        """While conditions cannot be written, a fault can end before an Event has told that it began."""
+        actual, state = self._mirror.items.get(node.name), self._wanted.get(node.name)
+        if actual and state and state != self._told.get(node.name, state):
+            untold = Node.FromString(state)
+            if events.something_ended(untold, node) and not _about_a_predecessor(untold, actual):
+                self._tell(untold, state, actual, datetime.now(UTC), was_right=False)
+
+    async def _let_conditions_go_first(self, waited: bool) -> None:
+        await asyncio.sleep(0 if waited else EVENT_DELAY)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(EVENT_DELAY):
+                await self._queue.idle.wait()
 
 
 def _packed(node: Node) -> bytes:

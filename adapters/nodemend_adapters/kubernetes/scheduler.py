@@ -11,6 +11,7 @@ from nodemend_adapters.kubernetes import nodes, pods
 from nodemend_adapters.kubernetes.api import Api, KubeError
 from nodemend_adapters.kubernetes.mirror import Mirror
 from nodemend_adapters.kubernetes.nodes import KubeNode
+from nodemend_adapters.kubernetes.pod_events import PodEvents
 from nodemend_adapters.kubernetes.publisher import KubernetesPublisher
 from nodemend_adapters.noded.relay import NodeDRelay
 
@@ -33,6 +34,7 @@ class KubernetesScheduler:
         self._mirror = Mirror("Nodes", api.nodes())
         self.relay = NodeDRelay(api, self._mirror, config) if config.noded else None
         self._evicting = asyncio.Semaphore(EVICTIONS)
+        self._pod_events = PodEvents(api, self._mirror.current)
         self.publishers = [KubernetesPublisher(api, self._mirror, config.kubernetes.condition_prefix)]
 
     @property
@@ -42,7 +44,7 @@ class KubernetesScheduler:
         return self.relay.sources.unknown if self.relay else ""  # the site's own levels may call an alarm harmless
 
     def problems(self) -> list[str]:
-        return list(filter(None, [self._mirror.problem]))
+        return [*filter(None, [self._mirror.problem]), *self._pod_events.problems()]
 
     def standing(self, name: str) -> Standing | None:
         node = self._mirror.items.get(name)
@@ -56,7 +58,9 @@ class KubernetesScheduler:
         try:
             if self.relay:
                 await self.relay.sources.tried.wait()
-            await self._mirror.run()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._pod_events.run())
+                await self._mirror.run()
         finally:
             await self._api.close()
 
@@ -77,7 +81,7 @@ class KubernetesScheduler:
         await self._patch(node, nodes.uncordon_patch)
 
     def notify_owners(self, node: Standing, jobs: Sequence[Job], why: str) -> None:
-        return
+        self._pod_events.waiting(node.name, jobs, why)
 
     async def evict(self, node: Standing, jobs: Sequence[Job], why: str) -> Sequence[str]:
         async def ask(job: Job) -> str:
@@ -89,6 +93,7 @@ class KubernetesScheduler:
                 except KubeError as error:
                     # It is gone, or another pod has its name.
                     return "" if error.status in (404, 409) else f"{job.name}: {error}"
+            self._pod_events.evicted(node.name, job, why)
             return ""
 
         return list(filter(None, await asyncio.gather(*map(ask, jobs))))

@@ -15,7 +15,6 @@ from nodemend_adapters.kubernetes import events
 from nodemend_adapters.kubernetes.api import Api
 from nodemend_adapters.kubernetes.configmaps import ConfigMap
 from nodemend_adapters.kubernetes.event_writer import EventWriter
-from nodemend_adapters.kubernetes.events import Event
 from nodemend_adapters.kubernetes.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -54,12 +53,11 @@ class _Source:
 
 class LevelSources:
     def __init__(self, api: Api, config: NodeD, state_dir: Path) -> None:
-        self._event_writer, self._config = EventWriter(api), config
+        self._event_writer, self._config = EventWriter(api, SOURCE, "rbac-noded.yaml"), config
         self._mirror = Mirror(SOURCE, api.configmaps(config.namespace, name=NAME))
         self._mirror.listeners.append(self._configmap_changed)
         self._configmap = _Source(SOURCE, state_dir / "levels/configmap.json")
         self._file = _Source(str(config.fault_config), state_dir / "levels/file.json")
-        self._complaints: asyncio.Queue[tuple[ConfigMap, Event]] = asyncio.Queue()
         self._has_read = False
         self.tried = asyncio.Event()
         self.on_change: Callable[[], None] = lambda: None
@@ -82,12 +80,13 @@ class LevelSources:
         return "" if self._has_read else self._mirror.problem or f"{SOURCE} is being read"
 
     def problems(self) -> list[str]:
-        return list(filter(None, [self._mirror.problem, self._configmap.refusal, self._file.refusal]))
+        problems = [self._mirror.problem, self._configmap.refusal, self._file.refusal]
+        return [*filter(None, problems), *self._event_writer.problems()]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._mirror.run())
-            tasks.create_task(self._complain())
+            tasks.create_task(self._event_writer.run())
             while path := self._config.fault_config:
                 await asyncio.sleep(FILE_SECONDS)
                 with self._updating(self._file):
@@ -120,12 +119,7 @@ class LevelSources:
                 log.error("%s", problem)
                 source.refusal, about = problem, self._mirror.items.get(NAME, ConfigMap(NAME))
                 what = f"{about.uid} {about.version} {problem}"
-                self._complaints.put_nowait((about, events.event(what, True, "LevelsRefused", problem)))
+                regarding = {"kind": "ConfigMap", "namespace": self._config.namespace, "name": NAME, "uid": about.uid}
+                self._event_writer.add(regarding, events.event(what, True, "LevelsRefused", problem), datetime.now(UTC))
         if self.levels != before:
             self.on_change()
-
-    async def _complain(self) -> None:
-        while True:
-            about, event = await self._complaints.get()
-            regarding = {"kind": "ConfigMap", "namespace": self._config.namespace, "name": about.name, "uid": about.uid}
-            await self._event_writer.write(regarding, event, datetime.now(UTC))
