@@ -11,7 +11,8 @@ import pytest
 
 from nodemend.client import Client, ClientError
 from nodemend.v1.cluster_pb2 import AGENT_STATE_CONNECTED
-from nodemend_adapters.machines.receipts import LOST, Receipts
+from nodemend_adapters.machines.receipt import UNKNOWN
+from nodemend_adapters.machines.receipts import Receipts
 from nodemend_aggregator.store import database
 from tests.support.builders import XID_79
 from tests.support.pair import scrape
@@ -216,13 +217,13 @@ def test_a_command_with_no_receipt_is_waited_out_and_a_replacement_is_not_asked_
         return asyncio.run(receipts.claim("n1", f"key of {verb}", verb, seconds))
 
     first, waited_out, second = claim("stop"), claim("stop"), claim("stop")  # the planner decides in between
-    assert waited_out["error"] == LOST
+    assert waited_out.error == UNKNOWN
     receipts.finish("n1", "key of stop", first, "", "")  # too late, and it says nothing of the second run
-    assert claim("stop")["error"] == LOST
+    assert claim("stop").error == UNKNOWN
     receipts.finish("n1", "key of stop", second, "", "")
-    assert claim("stop")["error"] == ""
+    assert claim("stop").error == ""
     assert isinstance(claim("replace", 0), float)
-    assert claim("replace")["error"] == LOST
+    assert claim("replace").error == UNKNOWN
 
 
 def test_a_claim_whose_answer_is_lost_is_still_ours(pair):

@@ -1,15 +1,16 @@
 """Stops, starts and replaces machines with the operator's own commands."""
 
 import asyncio
-import fcntl
-import json
+import contextlib
+import logging
+import os
 import re
 import subprocess
 import sys
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from nodemend import limits
 from nodemend.adapters import AdapterError, Machines, Target
@@ -18,11 +19,14 @@ from nodemend.ipmi import environment_without_password
 from nodemend.recovery_config import PLACEHOLDER, Commands
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART, Remedy
+from nodemend_adapters.machines import receipt
+from nodemend_adapters.machines.receipt import Receipt
 from nodemend_adapters.machines.supervisor import LAUNCH_SECONDS, OVERTAKEN
 
 if TYPE_CHECKING:
     from nodemend_adapters.machines.receipts import Receipts
 
+log = logging.getLogger(__name__)
 POLL_SECONDS = 0.05
 # A node can choose its provider id, so it must not pass for an option, or for a shell's syntax.
 _PLAIN = re.compile(r"[A-Za-z0-9][\w.:/@=+-]*", re.ASCII)
@@ -44,6 +48,8 @@ class CommandMachines:
 
     Both outlive the aggregator. So after a crash a command that succeeded is not run again, and a start waits for
     a stop that is still under way. `shared` does the same for a command that another host began.
+
+    Only a start is run when the file cannot be written, because a machine must not stay off for a full disk.
     """
 
     def __init__(self, commands: Commands, receipts: Path, shared: "Receipts | None" = None) -> None:
@@ -74,51 +80,95 @@ class CommandMachines:
         if not template:
             raise AdapterError(f"machines.command.{verb} is not configured")
         command = _expand(template, target)
+        file = self._open(verb, target)
         try:
-            self._receipts.mkdir(exist_ok=True)
-            with (self._receipts / target.node).open("a+") as file:
-                began = time.monotonic()
-                while not _lock(file):  # noqa: ASYNC110 (another process holds it)
-                    await asyncio.sleep(POLL_SECONDS)
-                receipt = _read(file)
-                if receipt.get("key") != target.key:
-                    if verb == "stop" and time.monotonic() - began > 1:
-                        raise AdapterError(OVERTAKEN)
-                    receipt = await self._claim_and_run(verb, command, target, file)
-                if receipt.get("error"):
-                    file.truncate(0)  # a failure is told once, and the next call tries again
+            outcome = await self._outcome(verb, command, target, file)
         except OSError as error:
-            raise AdapterError(f"cannot use {self._receipts}: {error.strerror}") from None
-        if problem := receipt.get("error", f"{command[0]} left no receipt, so its outcome is unknown"):
-            raise AdapterError(problem)
-        return receipt["answer"]
+            raise AdapterError(f"cannot run the {verb} command: {error.strerror}") from None
+        finally:
+            os.close(file)
+        if outcome.error:
+            raise AdapterError(outcome.error)
+        return outcome.answer or ""
 
-    async def _claim_and_run(self, verb: str, command: list[str], target: Target, file: IO[str]) -> dict[str, str]:
-        """Gives the receipt, which may be another host's."""
-        environment = environment_without_password()
+    async def _outcome(self, verb: str, command: list[str], target: Target, file: int) -> Receipt:
+        began = time.monotonic()
+        while not receipt.lock(file):  # noqa: ASYNC110 (another process holds it)
+            await asyncio.sleep(POLL_SECONDS)
+        last = receipt.read(file)
+        if known := last.outcome(target.key):
+            # With PostgreSQL, only the database knows whether another host has reported a failure.
+            if not known.error or (not self._shared and self._write(verb, target, file, _reported(known))):
+                return known
+        elif verb == "stop" and time.monotonic() - began > 1:
+            return Receipt(target.key, OVERTAKEN)
+        self._write(verb, target, file, last.followed_by(target.key, verb))
+        claim = {}
+        if self._shared:
+            due = await self._shared.claim(target.node, target.key, verb, self._longest)
+            if isinstance(due, Receipt):
+                return due
+            claim = {"NODEMEND_RECEIPTS": self._shared.url, "NODEMEND_DUE": repr(due)}
+        outcome = await self._supervise(verb, command, target, file, claim)
+        if outcome.error:
+            with contextlib.suppress(OSError):  # the failure is then reported twice
+                receipt.write(file, _reported(last.followed_by(target.key, verb)._replace(error=outcome.error)))
+            if self._shared:
+                await self._shared.mark_reported(target.node, target.key)
+        return outcome
+
+    async def _supervise(
+        self, verb: str, command: list[str], target: Target, file: int, claim: dict[str, str]
+    ) -> Receipt:
+        environment = environment_without_password() | claim
         environment |= {
             "NODEMEND_ACTION": verb,
             "NODEMEND_NODE": target.node,
             "NODEMEND_PROVIDER_ID": target.provider_id if _PLAIN.fullmatch(target.provider_id) else "",
             "NODEMEND_IDEMPOTENCY_KEY": target.key,
         }
-        if self._shared:
-            claim = await self._shared.claim(target.node, target.key, verb, self._longest)
-            if isinstance(claim, dict):
-                return claim
-            environment |= {"NODEMEND_RECEIPTS": self._shared.url, "NODEMEND_DUE": repr(claim)}
         program = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
-        file.truncate(0)
-        supervisor = subprocess.Popen(  # noqa: ASYNC220 (asyncio would kill it when we shut down)
-            [*program, target.key, f"{self._commands.timeout:g}", *command],
-            stdin=subprocess.DEVNULL,
-            stdout=file,  # and with it the lock
-            env=environment,
-            start_new_session=True,
-        )
-        while supervisor.poll() is None:  # noqa: ASYNC110
-            await asyncio.sleep(POLL_SECONDS)
-        return _read(file)
+        with open(os.memfd_create("outcome"), "w+b") as printed:  # noqa: ASYNC230 (it is in memory)
+            supervisor = subprocess.Popen(  # noqa: ASYNC220 (asyncio would kill it when we shut down)
+                [*program, target.key, f"{self._commands.timeout:g}", *command],
+                stdin=file,  # and with it the lock
+                stdout=printed,
+                env=environment,
+                start_new_session=True,
+            )
+            while supervisor.poll() is None:  # noqa: ASYNC110
+                await asyncio.sleep(POLL_SECONDS)
+            return receipt.read(printed.fileno()).outcome(target.key) or Receipt(target.key, receipt.UNKNOWN)
+
+    def _open(self, verb: str, target: Target) -> int:
+        path = self._receipts / target.node
+        try:
+            self._receipts.mkdir(exist_ok=True)
+            return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            self._without_receipt(verb, target, error)
+        try:
+            return os.open(path, os.O_RDONLY)  # a disk that has turned read-only still has the lock of a running stop
+        except OSError:
+            return os.memfd_create("receipt")
+
+    def _write(self, verb: str, target: Target, file: int, content: Receipt) -> bool:
+        try:
+            receipt.write(file, content)
+        except OSError as error:
+            self._without_receipt(verb, target, error)
+            return False
+        return True
+
+    def _without_receipt(self, verb: str, target: Target, error: OSError) -> None:
+        problem = f"cannot keep a receipt in {self._receipts}: {error.strerror}"
+        if verb != "start":
+            raise AdapterError(f"{problem}, so the {verb} command is not run") from None
+        log.warning("%s: %s; the start command is run without one", target.node, problem)
+
+
+def _reported(failure: Receipt) -> Receipt:
+    return failure._replace(error=f"{receipt.REPORTED}{failure.error}")
 
 
 def _expand(template: Sequence[str], target: Target) -> list[str]:
@@ -130,19 +180,3 @@ def _value(placeholder: str, target: Target) -> str:
     if not _PLAIN.fullmatch(value):
         raise AdapterError(f"the command needs {{{placeholder}}}, but the provider id is {target.provider_id!r}")
     return str(value)
-
-
-def _lock(file: IO[str]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _read(file: IO[str]) -> dict[str, str]:
-    file.seek(0)
-    try:
-        return dict(json.load(file))
-    except ValueError:  # it is new, or its supervisor was killed
-        return {}

@@ -11,53 +11,68 @@ from typing import Any
 
 import psycopg
 
+from nodemend_adapters.machines.receipt import REPORTED, Receipt
 from nodemend_adapters.machines.supervisor import LAUNCH_SECONDS, OVERTAKEN
 
 POLL_SECONDS = 0.5
 FINISH_SECONDS = 600.0  # for which a supervisor tries to leave its receipt
-LOST = "the host that ran the command left no receipt, so its outcome is unknown"
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
-_READ = f"SELECT key, due, due < {_NOW}, error, answer FROM receipts WHERE node = %s"
+_READ = f"SELECT due, due < {_NOW}, key, error, answer FROM receipts WHERE node = %s"
 _CLAIM = f"""
-    INSERT INTO receipts (node, key, due) VALUES (%s, %s, {_NOW} + %s)
-    ON CONFLICT (node) DO UPDATE SET key = excluded.key, due = excluded.due, error = NULL, answer = NULL
+    INSERT INTO receipts (node, key, answer, due) VALUES (%s, %s, %s, {_NOW} + %s)
+    ON CONFLICT (node) DO UPDATE SET key = excluded.key, due = excluded.due, error = NULL, answer = excluded.answer
     WHERE receipts.due = %s RETURNING due
 """
 # By the due time too: a receipt can come so late that the same key is being run again.
-_FINISH = "UPDATE receipts SET error = %s, answer = %s WHERE node = %s AND key = %s AND due = %s RETURNING node"
+_FINISH = """
+    UPDATE receipts SET error = %s, answer = coalesce(answer, %s) WHERE node = %s AND key = %s AND due = %s
+    RETURNING node
+"""
+_MARK_REPORTED = f"""
+    UPDATE receipts SET error = %s || coalesce(error, '')
+    WHERE node = %s AND key = %s AND coalesce(error <> '', due < {_NOW}) RETURNING node
+"""
 
 
 class Receipts:
     def __init__(self, url: str) -> None:
         self.url = url
 
-    async def claim(self, node: str, key: str, verb: str, seconds: float) -> dict[str, str] | float:
+    async def claim(self, node: str, key: str, verb: str, seconds: float) -> Receipt | float:
         """Waits for the node's running command. Gives this one's receipt, or its due time if it is ours to run."""
         waited = asked = False
         while True:
             try:
                 row = await asyncio.to_thread(self._execute, _READ, node)
-                last, due, overdue, error, answer = row or ("", 0, True, "", "")
-                ours = asked and last == key and error is None  # but its answer was lost or late, so it is made anew
+                due, overdue, *columns = row or (0, True)
+                last = Receipt(*columns)
+                ours = asked and last.key == key and last.error is None  # but the answer was lost or late
                 if not ours:
-                    if error is None and not overdue:
+                    if last.error is None and not overdue:
                         waited = True
                         await asyncio.sleep(POLL_SECONDS)
                         continue
-                    if last == key and (error == "" or waited or verb == "replace"):
-                        return {"error": LOST if error is None else error, "answer": answer or ""}
+                    if known := last.outcome(key):
+                        if known.error:
+                            await self.mark_reported(node, key)
+                        return known
                     if waited and verb == "stop":
-                        return {"error": OVERTAKEN}
-                asked, began = True, time.monotonic()
-                claimed = await asyncio.to_thread(self._execute, _CLAIM, node, key, seconds, due)
+                        return Receipt(key, OVERTAKEN)
+                asked, began, answer = True, time.monotonic(), last.followed_by(key, verb).answer
+                claimed = await asyncio.to_thread(self._execute, _CLAIM, node, key, answer, seconds, due)
                 asked = bool(claimed)
                 if claimed and time.monotonic() - began < LAUNCH_SECONDS / 2:
                     return float(claimed[0])
             except psycopg.OperationalError:
                 await asyncio.sleep(POLL_SECONDS)
             except psycopg.Error as failure:
-                return {"error": f"cannot use the receipts in the database: {failure}"}
+                return Receipt(key, f"cannot use the receipts in the database: {failure}")
+
+    async def mark_reported(self, node: str, key: str) -> None:
+        """Lets the next call run a command again that has failed, or whose time is up."""
+        with contextlib.suppress(psycopg.Error):  # the failure is then reported twice
+            await asyncio.to_thread(self._execute, _MARK_REPORTED, REPORTED, node, key)
 
     def finish(self, node: str, key: str, due: float, error: str, answer: str) -> None:
         deadline = time.monotonic() + FINISH_SECONDS

@@ -2,18 +2,21 @@
 
 Usage: supervisor.py KEY SECONDS COMMAND...
 
-With NODEMEND_RECEIPTS set to a URL, it also keeps the receipt in that database, under the claim NODEMEND_DUE.
+Its standard input is the node's locked file, where it leaves the receipt too. With NODEMEND_RECEIPTS set to a URL, it
+also keeps the receipt in that database, under the claim NODEMEND_DUE.
 """
 
-import json
+import contextlib
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 from typing import IO
 
+from nodemend_adapters.machines import receipt
+
 TAIL_BYTES = 4096
+KEPT_CHARACTERS = 600  # of an error or an answer, so that the receipt fits the room that its file has
 LAUNCH_SECONDS = 10.0  # from our claim on a command until it runs, at most
 # For a stop that had to wait, perhaps for minutes: the planner has to look again.
 OVERTAKEN = "an earlier command for this machine was still running"
@@ -22,10 +25,13 @@ OVERTAKEN = "an earlier command for this machine was still running"
 def run(command: list[str], patience: float) -> tuple[str, str]:
     """Gives what went wrong, and the last line of the output."""
     # Files, since a pipe stays open for as long as something that the command left behind, such as ssh's master.
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+    # They are in memory, because the temporary directory may be on the disk that is full.
+    with open(os.memfd_create("stdout"), "w+b") as stdout, open(os.memfd_create("stderr"), "w+b") as stderr:
         try:
             environment = {name: value for name, value in os.environ.items() if name != "PGPASSWORD"}
-            child = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=environment, start_new_session=True)
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=environment, start_new_session=True
+            )
         except OSError as error:
             return f"cannot run {command[0]}: {error.strerror}", ""
         try:
@@ -46,9 +52,12 @@ def _tail(file: IO[bytes]) -> list[str]:
 
 def main(key: str, seconds: str, *command: str) -> None:
     url, due = os.environ.pop("NODEMEND_RECEIPTS", ""), os.environ.pop("NODEMEND_DUE", "")
-    error, answer = run(list(command), float(seconds))
-    print(json.dumps({"key": key, "error": error, "answer": answer}), flush=True)
-    os.fsync(sys.stdout)
+    error, answer = (text[:KEPT_CHARACTERS] for text in run(list(command), float(seconds)))
+    receipt.write(sys.stdout.fileno(), receipt.Receipt(key, error, answer))
+    claim = receipt.read(sys.stdin.fileno())
+    if claim.key == key:  # a start may run without a claim, and the stop's receipt then stays
+        with contextlib.suppress(OSError):
+            receipt.write(sys.stdin.fileno(), receipt.Receipt(key, error, claim.answer or answer))
     if url:
         from nodemend_adapters.machines.receipts import Receipts
 
