@@ -19,9 +19,9 @@ from nodemend.recovery_config import LONGEST_MEMORY
 from nodemend.supervision import Supervision
 from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import GetClusterResponse, Node
-from nodemend.v1.recovery_pb2 import Episode, Order
+from nodemend.v1.recovery_pb2 import Attempt, Episode, Order
 from nodemend.values import Address
-from nodemend_aggregator import listener, metrics, records
+from nodemend_aggregator import clock_steps, listener, metrics, records
 from nodemend_aggregator.access.guard import Guard
 from nodemend_aggregator.access.issuer import Issuer
 from nodemend_aggregator.access.registry import Registry
@@ -50,6 +50,7 @@ class Stored(NamedTuple):
     pause: Order | None
     certificates: list[Certificate]
     episodes: list[Episode]
+    attempts: list[Attempt]
 
 
 class Aggregator:
@@ -66,7 +67,7 @@ class Aggregator:
     ) -> None:
         publishers = [*(scheduler.publishers if scheduler else ()), *publishers]
         self._relay = relay = scheduler.relay if scheduler else None
-        self.fleet = Fleet(store, stored.records)
+        self.fleet = Fleet(store, stored.records, clock_steps.system_clock)
         store.on_failure = self.fleet.store_failed
         self._station = station
         self._store = store
@@ -86,13 +87,14 @@ class Aggregator:
             replacements=stored.replacements,
             pause=stored.pause,
             episodes=stored.episodes,
+            attempts=stored.attempts,
             own_host=os.environ.get("NODEMEND_NODE") or socket.gethostname(),  # a pod's host name is its own
             simulation=simulation,
         )
         self._intake.scheduler_labels = self._controller.labels
         self._registry = Registry(store, stored.certificates, self.fleet.records)
         self._issuer = Issuer(self._registry, station.credentials, config.enrolment, self._controller.is_listed)
-        self.guard = Guard(tls=bool(station.credentials), revoked=self._registry.is_revoked)
+        self.guard = Guard(tls=bool(station.credentials), insecure=station.insecure, revoked=self._registry.is_revoked)
         self._registry.on_change = self.guard.end_revoked_streams
         self.page = Content(self.fleet, store, self._controller.census.domain, self.state)
         self._reloaded = asyncio.Event()
@@ -121,6 +123,7 @@ class Aggregator:
             unavailable=census.unavailable,
             max_unavailable=census.budget(config.recovery),
             outages=census.outage_sizes(),
+            suspensions=self._controller.remedy_results.suspensions(),
             epoch=lease.epoch if lease else 0,
             leader=self._station.name,
         )
@@ -229,7 +232,7 @@ class Aggregator:
             limit = self._settings.config.history
             try:
                 await self._store.prune(datetime.now(UTC) - limit.retention.delta, limit.max_faults)
-                await self._store.prune_episodes(datetime.now(UTC) - timedelta(seconds=LONGEST_MEMORY))
+                await self._store.prune_episodes_and_attempts(datetime.now(UTC) - timedelta(seconds=LONGEST_MEMORY))
                 await self._registry.prune()
             except StoreError as error:
                 log.error("cannot prune the history: %s", error)
@@ -257,6 +260,7 @@ async def start(
             await store.pause(),
             await store.certificates(),
             await store.episodes(),
+            await store.attempts(),
         )
         aggregator = Aggregator(config, station, store, stored, publishers, scheduler, machines, simulation)
         async with aggregator.serving():

@@ -47,14 +47,14 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
         settings: Settings,
         state: Callable[[], pb.GetClusterResponse],
     ) -> None:
-        super().__init__(fleet, intake, store, controller)
+        super().__init__(fleet, intake, store, controller, settings)
         self._membership = controller.membership
         self._registry = registry
         self._issuer = issuer
-        self._settings = settings
         self._state = state
         self._turn = asyncio.Lock()
         self._previewing = asyncio.Lock()
+        self._diagnosing = asyncio.Lock()
 
     @rpc
     async def GetCluster(self, request: pb.GetClusterRequest) -> pb.GetClusterResponse:
@@ -174,6 +174,8 @@ class ClusterApi(OperatorApi, SlurmApi, AccessApi, ClusterServiceServicer):
             "maintain_nodes": self._maintain,
             "release_nodes": self._release,
             "recover_nodes": self._recover,
+            "drill_nodes": self._drill,
+            "lift_suspension": self._lift,
             "pause_recovery": self._pause,
             "resume_recovery": self._resume,
             "create_slurm_nodes": self._create_in_slurm,

@@ -5,7 +5,7 @@ import logging
 from nodemend.policy import offences, title
 from nodemend.text import word
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.recovery_pb2 import Order
+from nodemend.v1.recovery_pb2 import VERB_DROP, Order
 from nodemend_aggregator.store.change import Change
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def note(change: Change) -> None:
             verdict, level = "a notice that needs a person", logging.WARNING
         say("fault-begun", f"{title(fault)} is {verdict}: {fault.message}", level, fault=fault.id)
     if change.order:
-        note_order(change.order)
+        note_order(change.order, logging.WARNING if change.order.verb == VERB_DROP else logging.INFO)
     before, after = change.before or Node(), change.after or Node()
     if after.HasField("rival") and not before.HasField("rival"):
         text = f"two live machines claim this name; the one at {after.rival.address} is refused"

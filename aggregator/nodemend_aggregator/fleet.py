@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, AGENT_STATE_UNSPECIFIED, Node
-from nodemend_aggregator import change_log, views
+from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, AGENT_STATE_UNSPECIFIED, Clock, Node
+from nodemend_aggregator import change_log, clock_steps, views
 from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.records import Outcome, copy
 from nodemend_aggregator.refusal import Refusal
@@ -31,7 +31,11 @@ class _Request:
 
 
 class Fleet:
-    def __init__(self, store: Saves, records: list[Node]) -> None:
+    def __init__(
+        self, store: Saves, records: list[Node], read_clock: Callable[[], tuple[Clock, float]] = lambda: (Clock(), 0)
+    ) -> None:
+        """Left out, the clock is one that is never stepped."""
+        self.read_clock = read_clock
         self._store = store
         self._requests: asyncio.Queue[_Request] = asyncio.Queue()
         self._moved = asyncio.Event()
@@ -126,15 +130,22 @@ class Fleet:
         outcomes, changes = [], []
         for request in batch:
             before = drafts.get(request.name, self.records.get(request.name))
+            clock, now = self.read_clock()
             try:
-                outcome = self._draft(request, before)
+                outcome = self._draft(request, before and clock_steps.corrected(before, clock, now))
             except Refusal as refusal:
                 _finish(request, refusal)
+                continue
+            except Exception as bug:  # one node's record must not stop every other's
+                log.exception("%s: cannot change its record", request.name)
+                _finish(request, Refusal(grpc.StatusCode.INTERNAL, f"internal error: {bug!r}"))
                 continue
             outcomes.append((request, outcome))
             if outcome.record != before or outcome.intent:
                 if outcome.record is not None:
                     outcome.record.last_heard_time.FromNanoseconds(int(request.presence.last_heard * 1e9))
+                    if clock.boot_id:
+                        outcome.record.clock.CopyFrom(clock)
                     if before is None or views.health(before) != views.health(outcome.record):
                         outcome.record.health_time.GetCurrentTime()
                 drafts[request.name] = outcome.record
@@ -183,7 +194,10 @@ class Fleet:
 
     def _tell(self, name: str) -> None:
         for listener in self._listeners:
-            listener(name)
+            try:
+                listener(name)
+            except Exception:  # a publisher that fails on one node must not stop every repair
+                log.exception("%s: cannot pass its change on", name)
 
 
 def _finish(request: _Request, result: Outcome | Refusal) -> None:

@@ -51,6 +51,7 @@ def of_recovery(cluster: GetClusterResponse) -> Iterator[GaugeMetricFamily]:
     yield gauge("unavailable_nodes", "Nodes that nodemend has taken out of service.", cluster.unavailable)
     yield gauge("max_unavailable_nodes", "How many it may.", cluster.max_unavailable)
     yield gauge("outages", "Troubles that many nodes got at once.", len(cluster.outages))
+    yield gauge("suspended_remedies", "Remedies that are suspended for a code.", len(cluster.suspensions))
     yield gauge("paused", "Whether recovery is paused.", cluster.HasField("pause"))
     yield gauge("enforcing", "Whether the mode is enforce.", cluster.enforcing)
 

@@ -24,7 +24,9 @@ from nodemend_aggregator.intake import Intake
 from nodemend_aggregator.records import Outcome
 from nodemend_aggregator.recovery import orders
 from nodemend_aggregator.recovery.controller import Controller
+from nodemend_aggregator.recovery.values import seconds
 from nodemend_aggregator.refusal import Api, Context, Refusal, Request, Response, invalid, rpc
+from nodemend_aggregator.settings import Settings
 from nodemend_aggregator.store.store import Store
 
 MAX_MAINTENANCE_SECONDS = 366 * 86400
@@ -39,7 +41,8 @@ def for_real(
 
 
 class OperatorApi:
-    def __init__(self, fleet: Fleet, intake: Intake, store: Store, controller: Controller) -> None:
+    def __init__(self, fleet: Fleet, intake: Intake, store: Store, controller: Controller, settings: Settings) -> None:
+        self._settings = settings
         self._fleet = fleet
         self._intake = intake
         self._store = store
@@ -119,13 +122,47 @@ class OperatorApi:
         _require(names, lambda name: orders.why_not_recover(self._controller.case(name), remedy))
         order = signed_order(recovery_pb2.VERB_RECOVER, request)
         order.detail = ("replace" if remedy == REMEDY_REPLACE else "restart") + (" now" if request.urgent else "")
+        waits = len(names) > 1 and not request.ignore_budget
+        order.detail += ", ignoring the budget" * (len(names) > 1 and not waits)
+        census = self._controller.census
+        room = max(0, census.budget(self._settings.config.recovery) - census.unavailable)
+        waiting = sum(not self._fleet.records[name].recovery.counted for name in names) - room if waits else 0
         await self._carry_out(
             order,
             names,
-            lambda record, order: orders.recover(record, remedy, request.urgent, order),
+            lambda record, order: orders.recover(record, remedy, request.urgent, order, waits_for_room=waits),
             dry_run,
         )
-        return pb.RecoverNodesResponse()
+        return pb.RecoverNodesResponse(waiting=max(0, waiting))
+
+    async def _drill(self, request: pb.DrillNodesRequest, dry_run: bool) -> pb.DrillNodesResponse:
+        names, policy = self._known(request.nodes), self._settings.policy
+        _require(names, lambda name: orders.why_not_drill(self._controller.case(name)))
+        order = signed_order(recovery_pb2.VERB_DRILL, request)
+        await self._carry_out(order, names, lambda record, order: orders.drill(record, policy, order), dry_run)
+        return pb.DrillNodesResponse()
+
+    async def _lift(self, request: pb.LiftSuspensionRequest, dry_run: bool) -> pb.LiftSuspensionResponse:
+        suspensions = self._controller.remedy_results.suspensions()
+        lifted = [each for each in suspensions if each.code.lower().split() == request.code.lower().split()]
+        if not lifted:
+            codes = ", ".join(list(dict.fromkeys(each.code for each in suspensions))[:CAUSES])
+            others = f"one is for {codes}" if codes else "nor is one for any other code"
+            text = f"no remedy is suspended for {printable(request.code, 100)!r}; {others}"
+            raise Refusal(grpc.StatusCode.NOT_FOUND, text)
+        for code in () if dry_run else {each.code for each in lifted}:
+            order = signed_order(recovery_pb2.VERB_UNSUSPEND, request)
+            order.detail = code
+            await asyncio.shield(self._store_lifting(order))
+        return pb.LiftSuspensionResponse(lifted=lifted)
+
+    async def _store_lifting(self, order: Order) -> None:
+        results = self._controller.remedy_results
+        lifting = results.lifting(order.detail, seconds(order.time))
+        await self._store.save_lifting(lifting, order)
+        results.add(lifting)
+        self._controller.changed()
+        change_log.note_order(order)
 
     async def _pause(self, request: pb.PauseRecoveryRequest, dry_run: bool) -> pb.PauseRecoveryResponse:
         if not dry_run:
@@ -143,6 +180,8 @@ class OperatorApi:
     MaintainNodes = for_real(_maintain)
     ReleaseNodes = for_real(_release)
     RecoverNodes = for_real(_recover)
+    DrillNodes = for_real(_drill)
+    LiftSuspension = for_real(_lift)
     PauseRecovery = for_real(_pause)
     ResumeRecovery = for_real(_resume)
 

@@ -103,6 +103,10 @@ def apply_report(
 def _take_hello(record: Node, hello: Hello, now: datetime) -> None:
     if not record.HasField("known_time") or _identity(hello.machine) != _identity(record.machine):
         record.known_time.FromDatetime(now)
+    if record.boot_id != hello.boot_id:
+        record.ClearField("boot_time")
+    if hello.HasField("uptime") and not record.HasField("boot_time"):
+        record.boot_time.FromSeconds(max(0, int(now.timestamp()) - hello.uptime.seconds))
     record.name, record.boot_id, record.simulated = hello.node, hello.boot_id, hello.simulated
     record.agent_version, record.can_reboot = hello.version, hello.can_reboot
     record.machine.CopyFrom(hello.machine)
@@ -169,14 +173,15 @@ def forget(before: Node, now: datetime) -> Outcome:
 def take_plan(before: Node, planned: Node) -> Outcome:
     """Takes what the planner may change from its copy of the node."""
     record = copy(before)
-    for field in ("plan", "recovery", "last_recovery", "track", "repair", "hold"):
+    for field in ("plan", "recovery", "last_recovery", "track", "repair", "hold", "last_order"):
         record.ClearField(field)
         if planned.HasField(field):
             getattr(record, field).CopyFrom(getattr(planned, field))
+    dropped = planned.last_order if planned.last_order != before.last_order else None
     if planned.last_recovery.id == before.last_recovery.id:
-        return Outcome(record)
+        return Outcome(record, order=dropped)
     record.last_recovery.ClearField("faults")
-    return Outcome(record, finished=planned.last_recovery)
+    return Outcome(record, finished=planned.last_recovery, order=dropped)
 
 
 def end_maintenance(before: Node, now: datetime) -> Outcome:

@@ -8,6 +8,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from nodemend import limits
 from nodemend.errors import NodemendError
+from nodemend.kinds import DRILL
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.agent_pb2 import Heartbeat, Hello, Report
@@ -48,6 +49,8 @@ def validate_report(report: Report) -> None:
     for finding in report.findings:
         if not (finding.id and finding.kind and finding.check in checks):
             raise invalid(f"finding {finding.id!r} lacks an id, a kind or a check that is in the report")
+        if finding.kind == DRILL:
+            raise invalid(f"finding {finding.id!r} is of the kind drill, which only an operator's order can make")
         if not finding.ending or (finding.ending == pb.ENDING_EXPIRY and not finding.HasField("expire_time")):
             raise invalid(f"finding {finding.id!r} does not say how it ends")
         if not finding.HasField("last_seen"):

@@ -14,6 +14,7 @@ def view(record: pb.Node, presence: Presence) -> pb.Node:
     node = records.copy(record)
     if presence.readings:
         node.readings.extend(Readings.FromString(presence.readings).items)
+    node.ClearField("clock")
     node.mandate = presence.mandate
     node.last_heard_time.FromNanoseconds(int(presence.last_heard * 1e9))
     if presence.silent:

@@ -26,7 +26,20 @@ _SECTIONS = {
         "policy": "policy",
     },
     "Step in": dict.fromkeys(
-        ["hold", "maintain", "release", "clear", "recheck", "recover", "forget", "pause", "resume"], "operate"
+        [
+            "hold",
+            "maintain",
+            "release",
+            "clear",
+            "recheck",
+            "recover",
+            "drill",
+            "forget",
+            "pause",
+            "resume",
+            "unsuspend",
+        ],
+        "operate",
     ),
     "Without an aggregator": {"check": "check", "scan": "scan", "replay": "replay"},
     "Run": {"up": "up", "aggregator": "services", "agent": "services"},

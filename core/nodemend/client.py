@@ -20,7 +20,7 @@ from nodemend.v1 import access_pb2, policy_pb2, slurm_pb2, trial_pb2
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.cluster_pb2_grpc import ClusterServiceStub
 from nodemend.v1.fault_pb2 import REMEDY_RESTART, Fault, Remedy
-from nodemend.v1.recovery_pb2 import Order, Recovery
+from nodemend.v1.recovery_pb2 import Order, Recovery, Suspension
 from nodemend.values import DEFAULT_ADDRESS
 
 __all__ = ["Client", "ClientError", "describe"]
@@ -127,10 +127,26 @@ class Client:
         self._order(lambda stub: stub.ReleaseNodes, pb.ReleaseNodesRequest(nodes=nodes, by=self._by, reason=reason))
 
     def recover(
-        self, *nodes: str, remedy: Remedy.ValueType = REMEDY_RESTART, urgent: bool = False, reason: str = ""
-    ) -> None:
-        request = pb.RecoverNodesRequest(nodes=nodes, remedy=remedy, urgent=urgent, by=self._by, reason=reason)
-        self._order(lambda stub: stub.RecoverNodes, request)
+        self,
+        *nodes: str,
+        remedy: Remedy.ValueType = REMEDY_RESTART,
+        urgent: bool = False,
+        ignore_budget: bool = False,
+        reason: str = "",
+    ) -> int:
+        """Says how many of the nodes, at least, have to wait for room in the budget."""
+        request = pb.RecoverNodesRequest(
+            nodes=nodes, remedy=remedy, urgent=urgent, ignore_budget=ignore_budget, by=self._by, reason=reason
+        )
+        return self._order(lambda stub: stub.RecoverNodes, request).waiting
+
+    def drill(self, *nodes: str, reason: str = "") -> None:
+        self._order(lambda stub: stub.DrillNodes, pb.DrillNodesRequest(nodes=nodes, by=self._by, reason=reason))
+
+    def unsuspend(self, code: str, *, reason: str = "") -> list[Suspension]:
+        """Lifts the suspension of the remedies for a code, such as `xid 79`, and gives what was lifted."""
+        request = pb.LiftSuspensionRequest(code=code, by=self._by, reason=reason)
+        return list(self._order(lambda stub: stub.LiftSuspension, request).lifted)
 
     def pause(self, *, reason: str = "") -> None:
         self._order(lambda stub: stub.PauseRecovery, pb.PauseRecoveryRequest(by=self._by, reason=reason))

@@ -1,5 +1,6 @@
 """A node's state in words, as the terminal and the fleet page both give it."""
 
+import shlex
 from collections.abc import Iterator
 
 from nodemend.policy import broken_checks, calling, offences, title
@@ -24,6 +25,9 @@ Row = tuple[str, str]  # a label, which is empty where the row before goes on, a
 def warnings(cluster: GetClusterResponse, now: float) -> list[str]:
     """What concerns the whole fleet."""
     said = [*cluster.problems, *(f"outage: {code} on {size} nodes" for code, size in sorted(cluster.outages.items()))]
+    for each in cluster.suspensions:
+        failed = f"{word(each, 'remedy')} is suspended for {each.code}, because it did not cure {', '.join(each.nodes)}"
+        said.append(f"{failed}; mend the rule, or run `nodemend unsuspend {shlex.quote(each.code)}`")
     if cluster.HasField("pause"):
         said.append(f"recovery was halted {ago(cluster.pause.time, now)}: {signed(cluster.pause)}")
     return list(map(printable, said))
@@ -79,6 +83,8 @@ def ending(recovery: Recovery) -> str:
 
 
 def signed(order: Order) -> str:
+    if order.verb == recovery_pb2.VERB_DROP:
+        return f"{order.detail}, was dropped: {order.reason}"
     detail = f" ({order.detail})" if order.detail else ""
     return f"{word(order, 'verb')}{detail} by {order.by}" + (f": {order.reason}" if order.reason else "")
 

@@ -46,7 +46,9 @@ KINDS = {
     "service": Area.HOST,
     "plugin": Area.HOST,
     "data-loss": Area.HOST,
+    "drill": Area.HOST,
 }
+DRILL = "drill"  # the kind of the fault that `nodemend drill` makes, which no agent may report
 
 NODED_KINDS = ("ibmc",)  # with `noded`, Volcano moves the jobs for these
 

@@ -18,6 +18,7 @@ from nodemend.values import Choice, Kind
 
 LEVELS = {"notice": pb.LEVEL_NOTICE, "degraded": pb.LEVEL_DEGRADED, "critical": pb.LEVEL_CRITICAL}
 REMEDIES = {"none": pb.REMEDY_NONE, "restart": pb.REMEDY_RESTART, "replace": pb.REMEDY_REPLACE, "hold": pb.REMEDY_HOLD}
+NOT_READY = "not-ready"  # in the place of a code, for the scheduler's word that a node is not ready
 NAME_PATTERN = r"(?:[A-Za-z0-9][\w.-]{0,62})?"
 _NO_LABELS: Mapping[str, str] = {}
 

@@ -102,6 +102,7 @@
 - {name: dpc, kind: dpc, level: degraded, remedy: none}
 - {name: service-down, kind: service, codes: [down], level: degraded, remedy: none}
 - {name: site-check, kind: plugin, symptoms: [permanent], level: degraded, remedy: none}
+- {name: drill, kind: drill, level: degraded, remedy: restart}
 
 # With no room at all on the root file system, no job can start.
 - {name: root-full, kind: disk-space, codes: [full], devices: [/], level: degraded, remedy: none}

@@ -68,6 +68,7 @@ _WORDS = {
     "service": ("down not-started", ""),
     "plugin": ("", "permanent temporary"),
     "data-loss": ("", "overrun findings"),
+    "drill": ("", ""),
 }
 CODES = {kind: tuple(codes.split()) for kind, (codes, _) in _WORDS.items()}
 SYMPTOMS = {kind: tuple(symptoms.split()) for kind, (_, symptoms) in _WORDS.items()}

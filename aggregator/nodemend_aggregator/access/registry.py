@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from nodemend.v1.access_pb2 import ROLE_NODE, Certificate
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.recovery_pb2 import PHASE_DEFINING, REASON_REPLACED, Order
+from nodemend.v1.recovery_pb2 import PHASE_AWAITING_SUCCESSOR, PHASE_DEFINING, REASON_REPLACED, Order
 from nodemend_aggregator import change_log
 from nodemend_aggregator.store.store import Store
 
+_REPLACED = (PHASE_DEFINING, PHASE_AWAITING_SUCCESSOR)
 KEEP_SECONDS = 86400  # after its expiry. A revoked one stays for good, since its key may be certified again.
 
 
@@ -39,8 +40,8 @@ class Registry:
         """Until its node is replaced or forgotten. It stays good even then, since the machine may yet come back."""
         if (record := self._records.get(facts.name)) is None:
             return not any(each.used and each.key_hash == facts.key_hash for each in self.of_node(facts.name))
-        last = record.recovery if record.recovery.phase == PHASE_DEFINING else record.last_recovery
-        replaced = last.boot_id == record.boot_id and (last.phase == PHASE_DEFINING or last.outcome == REASON_REPLACED)
+        last = record.recovery if record.recovery.phase in _REPLACED else record.last_recovery
+        replaced = last.boot_id == record.boot_id and (last.phase in _REPLACED or last.outcome == REASON_REPLACED)
         return not (replaced and facts.key_hash == record.certificate.key_hash)
 
     def of_node(self, name: str) -> list[Certificate]:

@@ -28,6 +28,8 @@ _ORDERS = (
     "MaintainNodes",
     "ReleaseNodes",
     "RecoverNodes",
+    "DrillNodes",
+    "LiftSuspension",
     "PauseRecovery",
     "ResumeRecovery",
     "CreateSlurmNodes",
@@ -46,4 +48,10 @@ RULES = {
     "/grpc.health.v1.Health/List": _PEOPLE | {ROLE_AGGREGATOR},
     "/grpc.health.v1.Health/Watch": _PEOPLE | {ROLE_AGGREGATOR},
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": _PEOPLE,
+}
+
+# Without TLS, any user of the aggregator's machine may make a viewer's calls, but for one. A preview spends as much
+# memory and time as the caller's file asks for, and tells whether a guess at a setting, such as a password, is right.
+OPEN_LOCALLY = frozenset(method for method, roles in RULES.items() if ROLE_VIEWER in roles) - {
+    "/nodemend.v1.ClusterService/PreviewConfig"
 }

@@ -1,26 +1,29 @@
 """Carries out one action of the planner's, through the adapters or the node's agent."""
 
 import asyncio
+import dataclasses
 import logging
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
-from nodemend.adapters import AdapterError, Machines, Scheduler, Standing, Target
+from nodemend.adapters import AdapterError, Job, Machines, Scheduler, Standing, Target
 from nodemend.errors import NodemendError
 from nodemend.text import printable, span
-from nodemend.v1.agent_pb2 import Command, RunChecksCommand
+from nodemend.v1.agent_pb2 import Command, FindJobsCommand, RunChecksCommand
 from nodemend.v1.cluster_pb2 import Node
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
-from nodemend_aggregator.link import Link, connected
-from nodemend_aggregator.recovery.values import Action, Decision, Result
+from nodemend_aggregator.link import Link, NoAnswer, connected
+from nodemend_aggregator.recovery.values import STARTS, Action, Decision, Result
+from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
 
 log = logging.getLogger(__name__)
 SCHEDULER_SECONDS = 120.0
 CHECK_SECONDS = 600.0
-_ON_THE_MACHINE = (Action.STOP, Action.START, Action.REPLACE)
+FIND_SECONDS = 60.0
+_ON_THE_MACHINE = (Action.STOP, *STARTS, Action.REPLACE)
 
 
 def cause(node: Node) -> str:
@@ -52,7 +55,7 @@ class Actions:
         try:
             async with asyncio.timeout(patience):
                 result = await self._take(action, decision, standing)
-            return Result(clock(), jobs=result.jobs, answer=result.answer)
+            return dataclasses.replace(result, time=clock())
         except TimeoutError:
             error = f"no answer within {span(patience)}"
         except NodemendError as problem:
@@ -72,6 +75,8 @@ class Actions:
             command = Command(run_checks=RunChecksCommand(checks=[check], wait=True))
             await connected(self._links, node.name).ask(command, CHECK_SECONDS)
             return Result(0)
+        if action == Action.FIND_JOBS:
+            return await self._find_jobs(node.name, decision.jobs)
         if action == Action.FORGET:
             await self._fleet.edit(node.name, self._forget)
             return Result(0)
@@ -102,11 +107,23 @@ class Actions:
                 await scheduler.remove(standing)
         return Result(0)
 
+    async def _find_jobs(self, name: str, jobs: Sequence[Job]) -> Result:
+        command = Command(find_jobs=FindJobsCommand(ids=[job.id for job in jobs]))
+        try:
+            answer = await connected(self._links, name).ask(command, FIND_SECONDS)
+        except NoAnswer:
+            raise
+        except Refusal:  # an agent that does not know the command cannot tell
+            return Result(0, jobs=jobs)
+        return Result(0, jobs=jobs, running=set(answer.running_jobs), ended=set(answer.ended_jobs))
+
     async def _on_the_machine(self, action: Action, node: Node) -> str:
         if self._machines is None:
             raise AdapterError("`machines` is no longer configured")
         recovery = node.recovery
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"nodemend:{recovery.id}/{recovery.attempts}/{action.name}")
+        if action == Action.START_AGAIN:  # under the same key it would count as done
+            key = uuid.uuid4()
         target = Target(node.name, recovery.provider_id, recovery.boot_id, str(key))
         if action == Action.REPLACE:
             return printable(await self._machines.replace(target), 253)

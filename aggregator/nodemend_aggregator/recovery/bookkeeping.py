@@ -6,9 +6,9 @@ from nodemend.adapters import Standing
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2
 from nodemend.v1 import recovery_pb2 as pb
-from nodemend_aggregator.recovery import phases
+from nodemend_aggregator.recovery import attempts, phases
 from nodemend_aggregator.recovery.case import Case
-from nodemend_aggregator.recovery.values import Action, Move, Stay, seconds, timestamp
+from nodemend_aggregator.recovery.values import DAY, STARTS, Action, Move, Stay, seconds, timestamp
 
 MAX_STEPS = 64
 MAX_EVIDENCE = 32
@@ -23,12 +23,19 @@ def move(case: Case, step: Move) -> None:
         _open(case, case.standing)
     if recovery.phase == pb.PHASE_STOPPING:
         _count_attempt(case, doubtful=step.phase == pb.PHASE_STARTING and step.reason != pb.REASON_STOPPED)
+    if recovery.phase == pb.PHASE_VERIFYING and step.phase in (pb.PHASE_WAITING, pb.PHASE_HELD):
+        attempts.end_restart(case, proven=False)
     text = printable(step.text, TEXT)
     recovery.phase = step.phase
     recovery.steps.add(time=timestamp(case.now), phase=step.phase, reason=step.reason, text=text)
     del recovery.steps[1 : max(1, len(recovery.steps) - MAX_STEPS + 1)]
     recovery.ClearField("clean_time")
-    case.results = {action: result for action, result in case.results.items() if action in (Action.SURVEY, Action.LOOK)}
+    # A start may have been sent while its phase could not be stored.
+    started = () if step.phase in (pb.PHASE_WAITING, pb.PHASE_STOPPING, pb.PHASE_REPLACING) else STARTS
+    kept = (Action.SURVEY, Action.LOOK, Action.FIND_JOBS, *started)
+    case.results = {action: result for action, result in case.results.items() if action in kept}
+    if step.phase == pb.PHASE_WAITING:
+        recovery.ClearField("problems")
     explain(case, Stay(step.reason, text))
     if step.phase == pb.PHASE_DONE:
         _close(case, step)
@@ -41,7 +48,7 @@ def _open(case: Case, standing: Standing) -> None:
     seed = f"{case.node.name} {case.now} {case.node.last_recovery.id}"
     recovery.id = hashlib.sha256(seed.encode()).hexdigest()[:20]
     recovery.node, recovery.scheduler_id, recovery.provider_id = case.node.name, standing.id, standing.provider_id
-    recovery.domain = case.domain
+    recovery.domain, recovery.instance_type = case.domain, standing.instance_type
     recovery.machine.CopyFrom(case.node.machine)
 
 
@@ -50,7 +57,14 @@ def _note_first_trouble(case: Case) -> None:
     if case.has_relapsed:
         track.relapses += any(trouble.since >= seconds(track.release_time) for trouble in case.troubles)
     else:
-        track.relapses = track.restarts = track.replacements = 0
+        inherited = [each for each in track.attempts if each.successor_id == case.recovery.scheduler_id]
+        forget_attempts(track)
+        track.attempts.extend(each for each in inherited if case.now < seconds(each.start_time) + DAY)
+
+
+def forget_attempts(track: pb.Track) -> None:
+    track.relapses = track.restarts = track.replacements = 0
+    track.ClearField("attempts")
 
 
 def begin_repair(case: Case) -> None:
@@ -60,28 +74,37 @@ def begin_repair(case: Case) -> None:
     recovery.boot_stamp, recovery.doubtful = case.standing.boot_stamp, False
     recovery.attempts += 1
     recovery.ClearField("held_level")
+    recovery.ClearField("unconfirmed_stop_time")
+    recovery.machine.CopyFrom(case.node.machine)
+    attempts.begin(case)
     if recovery.remedy == fault_pb2.REMEDY_REPLACE:
         recovery.replace_time.CopyFrom(timestamp(case.now))
         recovery.definition.update(case.standing.definition)
     track.ClearField("repaired")
     for trouble in case.faults[:MAX_EVIDENCE]:
-        track.repaired[trouble.code].CopyFrom(timestamp(trouble.since))
+        if not trouble.is_drill:
+            track.repaired[trouble.code].CopyFrom(timestamp(trouble.since))
 
 
 def _count_attempt(case: Case, *, doubtful: bool) -> None:
     """On the one way out of STOPPING, so that a crash can neither lose the attempt nor count it twice."""
-    if case.recovery.remedy == fault_pb2.REMEDY_REPLACE:
-        case.track.replacements += 1
-    elif case.recovery.troubles:  # a restart of a sound node that a person asked for says nothing against it
-        case.recovery.doubtful = doubtful
-        case.track.restarts += not doubtful
-    case.node.ClearField("repair")
+    recovery = case.recovery
+    if doubtful:
+        recovery.unconfirmed_stop_time.CopyFrom(timestamp(case.now))
+    # A restart of a sound node, for a drill or at a person's request, says nothing against it.
+    recovery.doubtful = doubtful and case.is_blamed and recovery.remedy == fault_pb2.REMEDY_RESTART
+    if recovery.remedy == fault_pb2.REMEDY_REPLACE or (case.is_blamed and not doubtful):
+        attempts.count(case)
+    if case.node.repair.remedy <= recovery.remedy:  # an order for more came in the meantime otherwise
+        case.node.ClearField("repair")
 
 
 def _close(case: Case, step: Move) -> None:
     node = case.node
     node.recovery.outcome = step.reason
-    if node.recovery.troubles:
+    if step.reason == pb.REASON_REPLACED:
+        case.drop_order("the machine is replaced")
+    if case.is_blamed:
         node.track.release_time.CopyFrom(timestamp(case.now))
     node.last_recovery.CopyFrom(node.recovery)
     node.ClearField("recovery")
@@ -93,11 +116,13 @@ def gather_evidence(case: Case) -> None:
     """Adds to what the recovery knows of the node, and takes nothing away."""
     recovery, node = case.recovery, case.node
     recovery.requested = recovery.requested or case.requested
-    if case.troubles and not recovery.troubles:
+    if recovery.phase == pb.PHASE_AWAITING_SUCCESSOR:
+        return  # an agent under its name is the new machine's
+    if not case.is_blamed and not all(trouble.is_drill for trouble in case.troubles):
         _note_first_trouble(case)
     if recovery.doubtful and case.rebooted:
         recovery.doubtful = False
-        case.track.restarts += 1
+        attempts.count(case)
     titles = [trouble.title for trouble in case.troubles if trouble.title not in recovery.troubles]
     recovery.troubles.extend(titles[: MAX_EVIDENCE - len(recovery.troubles)])
     kept = {(fault.id, fault.start_time.ToNanoseconds()): fault for fault in recovery.faults}
@@ -124,7 +149,7 @@ def waive(case: Case) -> None:
     """Everything that is wrong with it now, even what we had not yet acted on."""
     for trouble in (*case.faults, *filter(None, [case.unready])):
         case.track.waivers.add(id=trouble.id, start_time=timestamp(trouble.since), level=trouble.level)
-    case.node.ClearField("repair")
+    case.drop_order("a person has put the node back into service")
     case.assess()
 
 

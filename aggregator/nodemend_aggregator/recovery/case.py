@@ -7,7 +7,8 @@ from typing import Literal
 
 from nodemend.adapters import Cordon, Readiness, Standing
 from nodemend.hostlist import HostList
-from nodemend.policy import REMEDIES, is_about, serious, title, trouble_code
+from nodemend.kinds import DRILL
+from nodemend.policy import NOT_READY, REMEDIES, is_about, serious, title, trouble_code
 from nodemend.text import span
 from nodemend.v1 import cluster_pb2
 from nodemend.v1 import recovery_pb2 as pb
@@ -23,9 +24,20 @@ from nodemend.v1.fault_pb2 import (
     Level,
 )
 from nodemend_aggregator import records
-from nodemend_aggregator.recovery.values import DAY, Action, Limits, Observation, Remedy, Stay, seconds, timestamp
+from nodemend_aggregator.recovery import identity
+from nodemend_aggregator.recovery.values import (
+    DAY,
+    Action,
+    Limits,
+    Observation,
+    Remedy,
+    Stay,
+    began,
+    seconds,
+    timestamp,
+)
 
-NOT_READY = "not-ready"
+MORE_REPAIRS = 3  # for different problems, beyond max_restarts, before a node that has had no healthy day is held
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -40,6 +52,17 @@ class Trouble:
     since: float
     fault: Fault | None = None
 
+    @property
+    def device(self) -> str:
+        return self.fault.device if self.fault else ""
+
+    @property
+    def is_drill(self) -> bool:
+        return self.code == DRILL
+
+    def is_same(self, problem: pb.Problem) -> bool:
+        return (self.code, self.device) == (problem.code, problem.device)
+
 
 def fault_trouble(fault: Fault) -> Trouble:
     code = trouble_code(fault)
@@ -52,7 +75,8 @@ class Case:
     def __init__(self, node: Node, seen: Observation, limits: Limits, now: float) -> None:
         self.node, self.seen, self.limits, self.now = records.copy(node), seen, limits, now
         self.config = limits.config
-        self.results = dict(seen.results)
+        # A result from the future is from before the clock was set back, and counts as old.
+        self.results = {a: r if r.time <= now else dataclasses.replace(r, time=0) for a, r in seen.results.items()}
         self.stored_outages = tuple(node.track.outages)
         self.connected = node.agent_state == cluster_pb2.AGENT_STATE_CONNECTED
         self.silent = node.agent_state == cluster_pb2.AGENT_STATE_SILENT
@@ -68,6 +92,7 @@ class Case:
 
     def assess(self) -> None:
         self.standing = self._own_standing()
+        self.mismatch = self._mismatch()
         if self.standing and self.seen.joins and self.connected and not self.seen.unreadable:
             self.track.listed_boot = self.node.boot_id
         self.unready: Trouble | None = None  # also before its time is up
@@ -87,8 +112,27 @@ class Case:
         self.unready = next((t for t in present if not t.fault and t not in self.waived), None)
         self.gone = self.unready is not None and not self.track.suspended and self.now >= self.unready_due
         self.troubles = [*self.faults, *([self.unready] if self.unready and self.gone else [])]
-        if self.hands_off() or (self.standing is None and not self.recovery.removed and not self.seen.unreadable):
-            self.node.ClearField("repair")  # it must not go off hours later, when the way is free
+        if stay := self.hands_off():
+            self.drop_order(stay.text)  # it must not go off hours later, when the way is free
+        elif self.standing is None and not self.recovery.removed and not self.seen.unreadable:
+            self.drop_order("the scheduler no longer has this machine")
+
+    def drop_order(self, why: str) -> None:
+        """The only way to end a request for a repair without making it, so that none is lost in silence."""
+        if self.requested:
+            order = self.node.repair.order
+            detail = f"the order to {order.detail or 'repair it'}, from {order.by}"
+            dropped = pb.Order(verb=pb.VERB_DROP, node=self.node.name, by="nodemend", reason=why, detail=detail)
+            dropped.time.CopyFrom(timestamp(self.now))
+            self.node.last_order.CopyFrom(dropped)
+            self.node.ClearField("repair")
+
+    def _mismatch(self) -> identity.Mismatch | None:
+        if self.standing is None or self.recovery.removed:
+            return None
+        if self.standing.boot_id and self.standing.boot_id == self.node.boot_id:
+            self.track.matched_boot = self.node.boot_id
+        return identity.mismatch(self.node, self.standing, hostname_is_taken=self.seen.hostname_is_taken)
 
     def _own_standing(self) -> Standing | None:
         """The scheduler's node of this name, unless it is another machine's."""
@@ -98,6 +142,8 @@ class Case:
         if self.recovery.phase:
             return standing if standing.id == self.recovery.scheduler_id else None
         if standing.id != self.track.scheduler_id and standing.created <= seconds(self.node.last_heard_time):
+            if self.track.scheduler_id:
+                self.drop_order("another node has taken its name")
             self.track.scheduler_id = standing.id
         return standing if standing.id == self.track.scheduler_id else None
 
@@ -159,7 +205,7 @@ class Case:
         if self.standing is None or not self.track.unready_state:
             return None
         since = seconds(self.track.unready_time)
-        self.unready_due = max(since, seconds(self.track.resume_time)) + self.unready_patience
+        self.unready_due = max(since, self.timers_start) + self.unready_patience
         words = f"{self.standing.readiness.value} for over {span(self.unready_patience)}"
         # Degraded, so that it does not overrule a fault that the policy leaves to a person.
         return Trouble(NOT_READY, NOT_READY, words, LEVEL_DEGRADED, REMEDY_REPLACE, since)
@@ -181,7 +227,7 @@ class Case:
 
     @property
     def urgent(self) -> bool:
-        """Work is moved off without waiting for GPU jobs."""
+        """Work is moved off without waiting for jobs."""
         ours = [t for t in self.faults if t.fault and t.fault.kind not in self.seen.relayed]
         return self.node.repair.urgent or any(trouble.level == LEVEL_CRITICAL for trouble in ours)
 
@@ -204,6 +250,22 @@ class Case:
         return bool(self.recovery.boot_id) and self.node.boot_id != self.recovery.boot_id
 
     @property
+    def is_back(self) -> bool:
+        """The machine that we stopped has booted again, and it is not another that reports under its name."""
+        same = self.node.machine.system_uuid == self.recovery.machine.system_uuid and not self.seen.hostname_is_taken
+        return self.scheduler_saw_boot or (self.rebooted and same)
+
+    @property
+    def is_blamed(self) -> bool:
+        """Its recovery is for a trouble of its own, and not just for a drill or a person's request."""
+        return any(title != DRILL for title in self.recovery.troubles)
+
+    @property
+    def timers_start(self) -> float:
+        """No wait that ends in an action counts from before this."""
+        return max(seconds(self.track.resume_time), seconds(self.track.clock_change_time))
+
+    @property
     def scheduler_saw_boot(self) -> bool:
         return self.standing is not None and self.standing.boot_stamp not in ("", self.recovery.boot_stamp)
 
@@ -211,8 +273,8 @@ class Case:
     def overdue(self) -> float:
         """When its waits call a person. A trouble that comes and goes does not put that off."""
         steps = self.recovery.steps
-        began = next((step for step in reversed(steps) if step.phase == pb.PHASE_STOPPING), steps[0])
-        return max(seconds(began.time), seconds(self.track.resume_time)) + self.config.wait_timeout
+        first = next((step for step in reversed(steps) if step.phase == pb.PHASE_STOPPING), steps[0])
+        return max(began(first), seconds(self.track.resume_time)) + self.config.wait_timeout
 
     @property
     def unready_patience(self) -> float:
@@ -222,8 +284,8 @@ class Case:
     @property
     def has_relapsed(self) -> bool:
         """Less than a healthy day lies between its last recovery and its present trouble."""
-        began = min((trouble.since for trouble in self.troubles), default=self.now)
-        return self.track.HasField("release_time") and began - seconds(self.track.release_time) < DAY
+        since = min((trouble.since for trouble in self.troubles if not trouble.is_drill), default=self.now)
+        return self.track.HasField("release_time") and since - seconds(self.track.release_time) < DAY
 
     def succeeded(self, action: Action) -> bool:
         return action in self.results and not self.results[action].error
@@ -236,7 +298,7 @@ class Case:
         return time if time > self.now else math.inf
 
     def deadline(self, patience: float) -> float:
-        return max(seconds(self.recovery.steps[-1].time), seconds(self.track.resume_time)) + patience
+        return max(began(self.recovery.steps[-1]), self.timers_start) + patience
 
     def wanted(self) -> Remedy:
         """The remedy of the worst trouble that has one."""
@@ -254,16 +316,27 @@ class Case:
         if remedy == REMEDY_HOLD:
             return remedy, Stay(pb.REASON_POLICY_HOLD, f"the policy leaves {self.cause()} to a person")
         spent = ""
-        if not self.requested and (self.recovery.phase or self.has_relapsed):
-            if self.track.replacements:
+        own = [trouble for trouble in self.troubles if trouble.remedy != REMEDY_NONE and not trouble.is_drill]
+        if not (self.requested or own) and self.recovery.attempts:
+            return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, "the drill's restart did not bring it back")
+        if own and not self.requested and (self.is_blamed or self.has_relapsed):
+            tried = [self.tried(trouble) for trouble in own]
+            if any(REMEDY_REPLACE in remedies for remedies in tried):
                 return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, "a replacement was already tried")
-            if remedy == REMEDY_RESTART and self.track.restarts >= self.config.max_restarts:
+            if (repairs := self.track.restarts + self.track.replacements) >= self.config.max_restarts + MORE_REPAIRS:
+                text = f"it has had {repairs} repairs for different problems, with no healthy day between them"
+                return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, text)
+            if remedy == REMEDY_RESTART and max(map(len, tried)) >= self.config.max_restarts:
                 remedy, spent = REMEDY_REPLACE, "restarting did not mend it, and "
         if remedy in self.seen.remedies:
             return remedy, None
         verb = "restart" if remedy == REMEDY_RESTART else "replace"
         reason = pb.REASON_ATTEMPTS_SPENT if spent else pb.REASON_REMEDY_LACKING
         return REMEDY_HOLD, Stay(reason, f"{spent}no machine adapter can {verb} it")
+
+    def tried(self, trouble: Trouble) -> list[Remedy]:
+        """The remedies that this machine has had for the same problem."""
+        return [a.remedy for a in self.track.attempts if trouble.is_same(a.problem) and not a.successor_id]
 
     def cause(self) -> str:
         return self.summary or ", ".join(self.recovery.troubles[:3]) or "it"
@@ -281,6 +354,8 @@ class Case:
         if node.HasField("rival"):
             text = f"two live machines claim its name; the one at {node.rival.address} is refused"
             return Stay(pb.REASON_CONTESTED, text, "nothing, until one of their agents is stopped", person=True)
+        if self.mismatch and self.mismatch.certain:
+            return Stay(pb.REASON_WRONG_MACHINE, *identity.words(self.mismatch), person=True)
         if standing and standing.cordon == Cordon.THEIRS:
             text = "someone else has cordoned it" + (f": {standing.cordon_reason}" if standing.cordon_reason else "")
             return Stay(pb.REASON_OTHERS_CORDON, text, "nothing, until they uncordon it")

@@ -10,11 +10,12 @@ from collections.abc import Mapping
 
 from nodemend import recovery_config
 from nodemend.hostlist import HostList
+from nodemend.policy import NOT_READY
 from nodemend.selector import Selector
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.recovery_pb2 import PHASE_DEFINING, PHASE_REPLACING, Order, Recovery
 from nodemend_aggregator.recovery import membership, outages, phases
-from nodemend_aggregator.recovery.case import NOT_READY, Case
+from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.outages import Onset
 from nodemend_aggregator.recovery.values import DAY, Limits, seconds
 
@@ -29,7 +30,7 @@ class Entry:
     in_scope: bool = True
     domain: str = ""
     out: bool = False  # it has a place in the budget
-    claim: tuple[bool, float] | None = None  # it wants one; the lowest is served first
+    claim: tuple[int, float] | None = None  # it wants one; the lowest is served first
     onsets: tuple[tuple[str, float], ...] = ()
     outages: tuple[str, ...] = ()  # those that it is on record for
     repaired: tuple[tuple[str, float], ...] = ()  # the onsets that a repair of ours may have ended
@@ -47,8 +48,6 @@ class Entry:
 
 def entry(case: Case) -> Entry:
     recovery, standing, track = case.recovery, case.standing, case.track
-    claims = bool(case.troubles) and case.in_scope and not (recovery.counted or case.requested or case.hands_off())
-    claims = claims and not membership.departure(case)  # deleting what is gone disrupts nothing
     repaired = sorted((code, seconds(time)) for code, time in track.repaired.items())
     absent = [(NOT_READY, seconds(track.unready_time))] if track.unready_state else []
     absent += (
@@ -57,7 +56,11 @@ def entry(case: Case) -> Entry:
         else []
     )
     switched_off = recovery.boot_id and not case.rebooted
-    onsets = [(trouble.code, trouble.since) for trouble in (*case.faults, *case.waived) if trouble.fault]
+    onsets = [
+        (trouble.code, trouble.since)
+        for trouble in (*case.faults, *case.waived)
+        if trouble.fault and not trouble.is_drill
+    ]
     onsets += [] if switched_off else absent
     # What a person has taken in hand starts no outage. But taking one node in hand must not end it for the others.
     waived = {trouble.code for trouble in case.waived} - {trouble.code for trouble in case.faults}
@@ -68,13 +71,25 @@ def entry(case: Case) -> Entry:
         in_scope=case.in_scope,
         domain=case.domain,
         out=recovery.counted,
-        claim=(not case.critical, min(trouble.since for trouble in case.troubles)) if claims else None,
+        claim=_claim(case),
         onsets=tuple(onsets) if standing else (),
         outages=tuple(known),
         repaired=tuple(onset for onset in repaired if case.now < onset[1] + outages.WINDOW),
         absences=tuple(absent) if switched_off and recovery.phase in phases.ABORTABLE else (),
         replacing=recovery.phase in (PHASE_REPLACING, PHASE_DEFINING) and not case.node.plan.needs_person,
     )
+
+
+def _claim(case: Case) -> tuple[int, float] | None:
+    if case.recovery.counted or case.hands_off():
+        return None
+    if case.requested:  # one that does not wait is served first, or its place would be given out a second time
+        repair = case.node.repair
+        return int(not case.critical) if repair.waits_for_room else -1, seconds(repair.order.time)
+    if not (case.troubles and case.in_scope) or membership.departure(case):  # deleting what is gone disrupts nothing
+        return None
+    # In observe a fault only shows whether it would get a place, and must not keep one from an order.
+    return (not case.critical) + 2 * (not case.limits.enforce), min(trouble.since for trouble in case.troubles)
 
 
 class Census:

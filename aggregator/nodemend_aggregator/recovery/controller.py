@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import time
@@ -17,16 +18,16 @@ from nodemend.config import AggregatorConfig
 from nodemend.policy import serious
 from nodemend.text import printable
 from nodemend.v1.cluster_pb2 import Mandate, Node
-from nodemend.v1.recovery_pb2 import REASON_INTERNAL_ERROR, Episode, Order, Plan
+from nodemend.v1.recovery_pb2 import PHASE_STOPPING, REASON_INTERNAL_ERROR, Attempt, Episode, Order, Plan
 from nodemend.v1.trial_pb2 import PreviewConfigResponse
-from nodemend_aggregator import counters, records, views
+from nodemend_aggregator import clock_steps, counters, records, views
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
 from nodemend_aggregator.recovery import census, planner, preview
 from nodemend_aggregator.recovery.actions import Actions, cause
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.observer import Observer
-from nodemend_aggregator.recovery.values import Action, Decision, Limits, Observation
+from nodemend_aggregator.recovery.values import STARTS, Action, Decision, Limits, Observation, Result
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
 
@@ -36,6 +37,7 @@ SWEEP_NODES = 100  # at a time
 PLANS = 100  # in the fleet's queue at a time, so that a report does not wait for the whole fleet to be planned
 BURST, BURST_SECONDS = 5, 1.0  # more nodes than that, within that time
 RETRY_SECONDS = 1.0  # while the store fails
+BUG_SECONDS = 60.0  # after an error of our own
 
 
 class Controller:
@@ -52,6 +54,7 @@ class Controller:
         replacements: Mapping[str, float] = {},
         pause: Order | None = None,
         episodes: Iterable[Episode] = (),
+        attempts: Iterable[Attempt] = (),
         own_host: str = "",
         own_boots: Callable[[], Collection[str]] = tuple,
         simulation: bool = False,
@@ -66,7 +69,9 @@ class Controller:
         self._settings = settings
         self._scheduler = scheduler
         self._actions = Actions(fleet, settings, links, scheduler, machines)
-        self._observer = Observer(fleet, scheduler, machines, episodes, own_host, own_boots)
+        self._observer = Observer(fleet, scheduler, machines, episodes, attempts, own_host, own_boots)
+        self.remedy_results = self._observer.remedy_results
+        self._clock_offset = fleet.read_clock()[0].offset
         self._simulation = simulation
         self._sweep_seconds = sweep_seconds
         self._clock = clock
@@ -179,22 +184,43 @@ class Controller:
         while True:
             await asyncio.sleep(self._sweep_seconds)
             self._observer.episodes.prune(self._clock())
+            self.remedy_results.prune(self._clock())
             for index, name in enumerate(list(self._fleet.records), 1):
                 self.changed(name)
                 if index % SWEEP_NODES == 0:
                     await asyncio.sleep(0.1)
 
     def _take_census(self) -> None:
+        self._follow_the_clock()
         names, self._changed = self._changed, set()
         self._news.clear()
         for name in names:
-            self.census.note(name, census.entry(self.case(name)) if self._plans(name) else None)
+            self.census.note(name, self._entry(name) if self._plans(name) else None)
+            if name not in self._fleet.records:
+                self.remedy_results.note(name, None)
         for name in sorted(names | self.census.settle(self._settings.config.recovery, self._clock())):
             if name not in self._again:
                 if self._can_wait(name):
                     continue
                 self._tasks.create_task(self._work(name))
             self._again[name] = True
+
+    def _entry(self, name: str) -> census.Entry:
+        try:
+            return census.entry(self.case(name))
+        except Exception:  # its own plan meets the same error, and calls a person
+            log.exception("%s: cannot count it in the budget", name)
+            recovery = self._fleet.records[name].recovery
+            return census.Entry(in_scope=False, domain=recovery.domain, out=recovery.counted)
+
+    def _follow_the_clock(self) -> None:
+        """The fleet corrects a node's own timers at its next edit."""
+        offset = self._fleet.read_clock()[0].offset
+        if abs(step := offset - self._clock_offset) >= clock_steps.SMALLEST:
+            log.warning("the clock was stepped by %+.0f s; every wait keeps its length", step)
+            self._clock_offset = offset
+            self.census.replacements = {key: time + step for key, time in self.census.replacements.items()}
+            self.changed()
 
     def _can_wait(self, name: str) -> bool:
         """After a start, a node with nothing going on is planned when its agent is heard or is silent."""
@@ -209,27 +235,17 @@ class Controller:
             await self._let_a_burst_pass()
         while self._again[name] and self._plans(name):
             self._again[name] = False
-            rules = self.pause, self._settings.config
             try:
-                decision, seen = await self._decide(name)
+                wake = await self._step(name)
             except Refusal:  # the store is failing, or the node is forgotten
                 self._results[name] = {a: r for a, r in self._results.get(name, {}).items() if a != Action.LOOK}
                 wake = self._clock() + RETRY_SECONDS
                 break
-            self._results[name], wake = decision.results, decision.wake
-            if self._scheduler and seen.standing and decision.jobs and not decision.action:
-                self._scheduler.notify_owners(seen.standing, decision.jobs, cause(decision.node))
-            if decision.action:
-                self._again[name] = True
-                # The commit may have been slow, and a person may have stepped in meanwhile.
-                unchanged = self._fleet.records.get(name) == decision.node and rules == (
-                    self.pause,
-                    self._settings.config,
-                )
-                if unchanged and self._observe(decision.node).same_view(seen):
-                    result = await self._actions.take(decision, seen.standing, self._clock)
-                    counters.ACTIONS.labels(decision.action.name.lower(), "failed" if result.error else "ok").inc()
-                    self._results[name] = {**decision.results, decision.action: result}
+            except Exception as bug:  # one node must not stop every other repair
+                log.exception("%s: cannot go on with its recovery", name)
+                await self._show_error(name, bug)
+                wake = self._clock() + BUG_SECONDS
+                break
         del self._again[name]
         if timer := self._timers.pop(name, None):
             timer.cancel()
@@ -238,6 +254,45 @@ class Controller:
         if name in self._fleet.records and wake < self._clock() + self._sweep_seconds:
             delay = max(0, wake - self._clock()) + 0.002  # timers are rounded to the millisecond
             self._timers[name] = asyncio.get_running_loop().call_later(delay, self.changed, name)
+
+    async def _step(self, name: str) -> float:
+        """Decides, stores and acts once. Gives the time for the next plan."""
+        rules = self.pause, self._settings.config
+        decision, seen = await self._decide(name)
+        self._results[name] = decision.results
+        if decision.action:
+            self._again[name] = True
+            # The commit may have been slow, and a person may have stepped in meanwhile.
+            unchanged = self._fleet.records.get(name) == decision.node and rules == (self.pause, self._settings.config)
+            if unchanged and self._observe(decision.node).same_view(seen):
+                await self._act(decision, seen)
+        elif self._scheduler and seen.standing and decision.jobs:
+            self._scheduler.notify_owners(seen.standing, decision.jobs, cause(decision.node))
+        return decision.wake
+
+    async def _show_error(self, name: str, bug: Exception) -> None:
+        with contextlib.suppress(Refusal):
+            await self._fleet.edit(name, functools.partial(_with_error, bug=bug))
+        self._changed.discard(name)  # planning it again at once would meet the same error
+
+    async def _act(self, decision: Decision, seen: Observation) -> None:
+        assert decision.action
+        name, result = decision.node.name, await self._actions.take(decision, seen.standing, self._clock)
+        counters.ACTIONS.labels(decision.action.name.lower(), "failed" if result.error else "ok").inc()
+        self._results[name] = {**self._results.get(name, {}), decision.action: result}
+
+    async def _go_on_unstored(self, decision: Decision, seen: Observation, why: str) -> None:
+        """A machine that we may have stopped gets its start, although nothing can be stored. Nothing else is done."""
+        name = decision.node.name
+        if decision.action in STARTS:
+            log.warning("%s: starting the machine, although %s", name, why)
+            await self._act(decision, seen)
+        elif decision.action and self._fleet.records[name].recovery.phase == PHASE_STOPPING:
+            # The stop cannot be repeated either. After three such failures the planner gives up, and starts it.
+            results = self._results.get(name, {})
+            failures = results[Action.STOP].failures if Action.STOP in results else 0
+            if Action.STOP not in results or results[Action.STOP].error:
+                self._results[name] = {**results, Action.STOP: Result(self._clock(), why, failures + 1)}
 
     async def _let_a_burst_pass(self) -> None:
         """When many nodes fail at once, all but the first few plans leave the API server to the conditions."""
@@ -253,20 +308,21 @@ class Controller:
         def edit(record: Node) -> records.Outcome:
             self._take_census()
             self._observer.episodes.note(record.track.episode)
-            now, settings, seen = self._clock(), self._settings, self._observe(record, past=True)
-            # After a reload or a change of labels, the plan must not run ahead of the new verdicts.
-            moment = datetime.fromtimestamp(now, UTC)
-            judged = records.rejudge(record, settings.policy, settings.disabled, moment, self.labels(name))
-            assert judged.record
-            node = views.view(judged.record, self._fleet.presence[name])
+            now, settings = self._clock(), self._settings
             try:
+                seen = self._observe(record, past=True)
+                # After a reload or a change of labels, the plan must not run ahead of the new verdicts.
+                moment = datetime.fromtimestamp(now, UTC)
+                judged = records.rejudge(record, settings.policy, settings.disabled, moment, self.labels(name))
+                assert judged.record
+                node = views.view(judged.record, self._fleet.presence[name])
                 decision = planner.plan(node, seen, self._limits(record), now)
             except Exception as bug:  # a stored state would otherwise stop every aggregator, and every other repair
                 log.exception("%s: the planner failed", name)
-                node.plan.CopyFrom(
-                    Plan(reason=REASON_INTERNAL_ERROR, text=f"internal error: {bug!r}", needs_person=True)
-                )
-                decision = Decision(node, None, math.inf, {})
+                seen, judged = Observation(None), _with_error(record, bug)
+                assert judged.record
+                decision = Decision(judged.record, None, now + BUG_SECONDS, self._results.get(name, {}))
+            self.remedy_results.note(name, decision.node)
             self.census.reserve(name, decision.node.recovery)
             intent = bool(decision.action and decision.action.changes_something)
             outcome = records.take_plan(judged.record, decision.node)
@@ -276,10 +332,16 @@ class Controller:
             return outcome
 
         try:
-            async with self._planning:
-                await self._fleet.edit(name, edit)
-        finally:
-            self.census.unreserve(name)  # a commit has announced the node, so the next census sees what was stored
+            try:
+                async with self._planning:
+                    await self._fleet.edit(name, edit)
+            finally:
+                self.census.unreserve(name)  # a commit has announced the node, so the next census sees what was stored
+                self.remedy_results.note(name, self._fleet.records.get(name))
+        except Refusal as refusal:
+            if made and name in self._fleet.records:
+                await self._go_on_unstored(*made[0][:2], str(refusal))
+            raise
         decision, seen, mandate = made[0]
         if (presence := self._fleet.presence.get(name)) and presence.mandate != mandate:
             presence.mandate = mandate
@@ -287,13 +349,20 @@ class Controller:
         return decision, seen
 
     def _observe(self, record: Node, *, past: bool = False) -> Observation:
-        return self._observer.observe(record, self._fleet.presence[record.name], past=past)
+        return self._observer.observe(record, self._fleet.presence[record.name], self._clock(), past=past)
 
     def _limits(self, record: Node) -> Limits:
         settings = self._settings
         return self.census.limits(
             record, settings.config.recovery, enforce=settings.enforcing, pause=self.pause, scope=settings.scope
         )
+
+
+def _with_error(record: Node, bug: Exception) -> records.Outcome:
+    record, then = records.copy(record), "trying again; the aggregator's log has the cause, which is a bug to report"
+    text = printable(f"internal error: {bug!r}", 1000)
+    record.plan.CopyFrom(Plan(reason=REASON_INTERNAL_ERROR, text=text, next=then, needs_person=True))
+    return records.Outcome(record)
 
 
 def _in_hand(record: Node) -> bool:

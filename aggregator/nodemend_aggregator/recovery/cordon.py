@@ -38,10 +38,12 @@ def in_service(case: Case) -> Step:
         text = f"the scheduler has taken it out: {standing.stranded}"
         return Stay(pb.REASON_OTHERS_CORDON, text, "nothing, until a person resumes it", person=True)
     if stay := case.hands_off():
-        return stay if wanted_out or case.unready or standing.maintenance or standing.cordon_reason else Stay()
+        notable = standing.maintenance or standing.cordon_reason or stay.reason == pb.REASON_WRONG_MACHINE
+        return stay if wanted_out or case.unready or notable else Stay()
     if case.requested:
         order = node.repair.order
-        return gates.free_to_act(case) or Move(pb.PHASE_CORDONING, pb.REASON_REQUESTED, f"asked for {signature(order)}")
+        begin = Move(pb.PHASE_CORDONING, pb.REASON_REQUESTED, f"asked for {signature(order)}")
+        return gates.free_to_act(case) or gates.within_budget(case) or begin
     if step := membership.departure(case):
         return step
     if not case.troubles:
@@ -117,6 +119,8 @@ def _observing_or_out_of_scope(case: Case) -> Stay:
 def course(case: Case, first: str = "cordon it") -> str:
     """What its troubles lead to, in words."""
     remedy, hold = case.remedy()
+    if (limit := gates.remedy_may_work(case, remedy)) and limit.reason == pb.REASON_REMEDY_SUSPENDED:
+        remedy, hold = REMEDY_HOLD, limit
     repair = remedy in (REMEDY_RESTART, REMEDY_REPLACE)
     parts = [first, *(["have Volcano move its jobs"] if case.critical and not case.urgent else [])]
     if repair and not case.urgent:

@@ -8,7 +8,7 @@ from nodemend.adapters import Job
 from nodemend.text import span
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_NONE, REMEDY_REPLACE
-from nodemend_aggregator.recovery import bookkeeping, gates, stays
+from nodemend_aggregator.recovery import bookkeeping, gates, stays, work
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Move, Stay, Step
 
@@ -22,7 +22,7 @@ def waiting(case: Case) -> Step:
         return Move(pb.PHASE_DRAINING, pb.REASON_DRAINING, "its work has to move off now")
     if step := _repairable(case):
         return step
-    if not case.urgent and (stay := gates.look(case) or _jobs_ended(case)):
+    if not case.urgent and (stay := gates.look(case) or work.jobs_ended(case)):
         return stay
     text = "its work has to move off now" if case.urgent else "no job is left to wait for"
     return Move(pb.PHASE_DRAINING, pb.REASON_DRAINING, text)
@@ -38,12 +38,14 @@ def draining(case: Case) -> Step:
         )
     if stay := gates.look(case):
         return stay
-    if not case.urgent and _jobs_ended(case):
+    if stay := work.jobs_ended(case):
+        if stay.reason != pb.REASON_JOBS_RUNNING or stay.action:  # its agent is being asked
+            return stay
         return Move(pb.PHASE_WAITING, pb.REASON_JOBS_RUNNING, "a job that has to be waited for has appeared on it")
     if jobs := _still_to_go(case):
         if step := _evict(case, jobs):
             return step
-        reason, text = pb.REASON_DRAIN_TIMED_OUT, f"{_names(jobs)} did not leave, and on_drain_timeout is force"
+        reason, text = pb.REASON_DRAIN_TIMED_OUT, f"{work.names(jobs)} did not leave, and on_drain_timeout is force"
     else:
         reason, text = pb.REASON_DRAINED, "it is drained"
     recovery.drained = True
@@ -73,11 +75,12 @@ def warranted(case: Case) -> Step | None:
         return gates.outside_outage(case) or Move(pb.PHASE_VERIFYING, pb.REASON_FAULT_ENDED, text)
     return (
         case.unauthorised()
-        or (gates.within_budget(case) if case.troubles else None)
+        or (gates.within_budget(case) if case.troubles or case.requested else None)
         or gates.past_outage(case)
         or gates.heard_or_silent(case)
+        or gates.same_machine(case)
         or gates.long_silent(case)
-        or gates.no_gpu_processes(case)
+        or work.no_gpu_processes(case)
     )
 
 
@@ -85,7 +88,7 @@ def _repairable(case: Case) -> Step | None:
     remedy, hold = case.remedy()
     if hold:
         if case.requested:  # the adapter has lost the remedy since
-            case.node.ClearField("repair")
+            case.drop_order(hold.text)
             bookkeeping.fail(case, hold.reason, hold.text)
         return Move(pb.PHASE_HELD, hold.reason, hold.text)
     if remedy == REMEDY_NONE:
@@ -96,22 +99,7 @@ def _repairable(case: Case) -> Step | None:
     if remedy == REMEDY_REPLACE and not case.requested and case.now < (due := case.limits.next_replacement):
         text = f"the limit of {case.config.max_replacements_per_day} replacements a day is reached"
         return Stay(pb.REASON_REPLACEMENT_CAP, text, "replacing it", due if due < math.inf else None, person=True)
-    return None
-
-
-def awaited_jobs(case: Case) -> list[Job]:
-    """Those that have to end by themselves. A node that is gone will never say that they have."""
-    abandoned = case.gone and not (case.standing and case.standing.busy)
-    jobs = case.results[Action.LOOK].jobs
-    return [] if case.urgent or abandoned else [job for job in jobs if job.awaited and not job.stuck]
-
-
-def _jobs_ended(case: Case) -> Stay | None:
-    if jobs := awaited_jobs(case):
-        text = f"waiting for {_names(jobs)} to finish"
-        stay = stays.waiting(case, pb.REASON_JOBS_RUNNING, text, "they end", stays.poll(case))
-        return dataclasses.replace(stay, jobs=jobs)
-    return None
+    return gates.remedy_may_work(case, remedy)
 
 
 def _still_to_go(case: Case) -> list[Job]:
@@ -128,7 +116,7 @@ def _evict(case: Case, jobs: Sequence[Job]) -> Step | None:
     config, last = case.config, case.results.get(Action.EVICT)
     staying = [job for job in jobs if not job.leaving]
     refusal = (last.error or last.answer) if last and staying else ""
-    text = f"the drain is blocked: {refusal}" if refusal else f"waiting for {_names(jobs)} to leave"
+    text = f"the drain is blocked: {refusal}" if refusal else f"waiting for {work.names(jobs)} to leave"
     deadline = case.deadline(config.drain_timeout)
     # Not before we have asked: the time may have passed while the aggregator was down.
     if case.now >= deadline and (last or not staying):
@@ -136,7 +124,7 @@ def _evict(case: Case, jobs: Sequence[Job]) -> Step | None:
             return None
         text = f"the drain did not finish within {span(config.drain_timeout)}; {text.removeprefix('the drain is ')}"
         bookkeeping.fail(case, pb.REASON_DRAIN_TIMED_OUT, text)
-        case.node.ClearField("repair")
+        case.drop_order(text)
         return Move(pb.PHASE_HELD, pb.REASON_DRAIN_TIMED_OUT, text)
     then = "holding it for a person" if config.on_drain_timeout == "hold" else "going on by force"
     reason = pb.REASON_DRAIN_BLOCKED if refusal else pb.REASON_DRAINING
@@ -144,8 +132,3 @@ def _evict(case: Case, jobs: Sequence[Job]) -> Step | None:
     if staying and (last is None or case.now >= last.time + EVICT_SECONDS):
         return dataclasses.replace(stay, action=Action.EVICT, jobs=staying)
     return stay
-
-
-def _names(jobs: Sequence[Job]) -> str:
-    names = sorted(job.name for job in jobs)
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,13 +1,16 @@
 """What has to be true before a step. Each gate gives what to do instead, or None when the way is free."""
 
-from nodemend.adapters import Cordon, Readiness
-from nodemend.v1 import fault_pb2
-from nodemend.v1 import recovery_pb2 as pb
-from nodemend_aggregator.recovery import bookkeeping, outages, stays
-from nodemend_aggregator.recovery.case import Case, signature
-from nodemend_aggregator.recovery.values import Action, Move, Stay, Step, seconds
+import shlex
 
-SURVEY_SECONDS = 60.0  # how long an agent's word on GPU processes is believed
+from nodemend.adapters import Cordon
+from nodemend.text import word
+from nodemend.v1 import recovery_pb2 as pb
+from nodemend.v1.fault_pb2 import REMEDY_NONE
+from nodemend_aggregator.recovery import bookkeeping, identity, outages, stays
+from nodemend_aggregator.recovery.case import Case, signature
+from nodemend_aggregator.recovery.values import Action, Move, Remedy, Stay, Step, began, seconds
+
+LAG_SECONDS = 120.0  # after which a scheduler that still knows another boot calls a person
 
 
 def look(case: Case) -> Stay | None:
@@ -85,7 +88,7 @@ def past_outage(case: Case) -> Stay | None:
 
 def long_silent(case: Case) -> Stay | None:
     """On a node that the scheduler has lost, only the agent knows of jobs. It may be away just for an upgrade."""
-    due = seconds(case.track.silent_time) + case.unready_patience
+    due = max(seconds(case.track.silent_time), seconds(case.track.clock_change_time)) + case.unready_patience
     if case.urgent or not (case.silent and case.track.unready_state) or case.now >= due:
         return None
     return Stay(pb.REASON_AWAITING_AGENT, "its agent has not been silent for long", "going on without it", due)
@@ -93,32 +96,48 @@ def long_silent(case: Case) -> Stay | None:
 
 def within_budget(case: Case) -> Stay | None:
     """Takes the slot, if there is one."""
-    if case.recovery.counted or case.requested:
-        return None
-    if case.limits.slot:
+    repair = case.node.repair
+    if case.recovery.counted or case.limits.slot or (case.requested and not repair.waits_for_room):
         case.recovery.counted = True
         return None
     if not case.limits.full:
         return Stay(case.node.plan.reason, wake=case.now + 0.01)  # the census has yet to hear that it wants one
+    if case.requested:  # a long list takes its turns, which needs nobody
+        text = f"the order to {repair.order.detail} it waits for room: {case.limits.full}"
+        due = seconds(repair.order.time) + case.config.wait_timeout
+        then = "it is taken out when another node is back, or at once by `nodemend recover --ignore-budget`"
+        return Stay(
+            pb.REASON_BUDGET_FULL, text, then, person=case.now >= due or bool(case.troubles), wake=case.if_ahead(due)
+        )
     return Stay(pb.REASON_BUDGET_FULL, case.limits.full, "it is taken out when another node is back", person=True)
 
 
-def no_gpu_processes(case: Case) -> Stay | None:
-    """Where the scheduler has lost sight of the node, only a live agent can tell whether a job still runs."""
-    if case.urgent or case.standing is None or case.standing.readiness == Readiness.READY or not case.connected:
+def same_machine(case: Case) -> Stay | None:
+    """A scheduler that only lags behind a restart soon catches up. A certain mismatch is among `hands_off`."""
+    if case.mismatch is None:
         return None
-    check = next((check for check in case.node.checks if check.name == "gpu"), None)
-    if check is None or check.state in (fault_pb2.CHECK_STATE_UNSUPPORTED, fault_pb2.CHECK_STATE_DISABLED):
+    due = (began(case.recovery.steps[-1]) if case.recovery.phase else case.now) + LAG_SECONDS
+    return Stay(
+        pb.REASON_WRONG_MACHINE, *identity.words(case.mismatch), person=case.now >= due, wake=case.if_ahead(due)
+    )
+
+
+def remedy_may_work(case: Case, remedy: Remedy) -> Stay | None:
+    """One trouble that may have the remedy is reason enough for it."""
+    causes = [t for t in case.troubles if t.remedy == case.wanted() != REMEDY_NONE]
+    limits = [(t.code, case.seen.remedy_limits.get((t.code, remedy))) for t in causes]
+    if case.requested or not limits or not all(limit for _, limit in limits):
         return None
-    if not case.succeeded(Action.SURVEY) or case.now >= case.results[Action.SURVEY].time + SURVEY_SECONDS:
-        return stays.attempt(case, Action.SURVEY)
-    gpus = [reading.gpu for reading in case.node.readings if reading.HasField("gpu")]
-    state, again = f"it is {case.standing.readiness.value}", case.results[Action.SURVEY].time + SURVEY_SECONDS
-    if any(gpu.processes for gpu in gpus):
-        return stays.waiting(
-            case, pb.REASON_JOBS_RUNNING, f"{state}, but its agent sees GPU processes", "they end", again
+    code, limit = min(limits, key=lambda each: bool(each[1] and each[1].suspended))
+    assert limit
+    verb, nodes = word(pb.Attempt(remedy=remedy), "remedy"), ", ".join(limit.nodes)
+    if limit.suspended:
+        text = f"{verb} is suspended for {code}, because it did not cure that on {nodes}"
+        then = (
+            f"check the rule and the check behind it; `nodemend unsuspend {shlex.quote(code)}` lets it be tried again"
         )
-    if check.state != fault_pb2.CHECK_STATE_OK or not all(gpu.HasField("processes") for gpu in gpus):
-        text = f"{state}, and its agent cannot tell whether GPU processes run"
-        return Stay(pb.REASON_JOBS_RUNNING, text, "`nodemend recover --now` overrides that", person=True, wake=again)
-    return None
+        return Stay(pb.REASON_REMEDY_SUSPENDED, text, then, person=True, wake=case.now + stays.LONGEST_POLL)
+    text = f"{verb} has yet to cure {code}, and {nodes} have it or have had it"
+    if not case.recovery.phase:
+        return Stay(pb.REASON_REMEDY_UNPROVEN, text)
+    return stays.waiting(case, pb.REASON_REMEDY_UNPROVEN, text, "it has cured one", stays.poll(case))

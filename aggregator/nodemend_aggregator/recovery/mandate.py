@@ -13,7 +13,7 @@ def settle(case: Case) -> float:
     """Sets the node's mandate, and gives the time at which it may rise by itself."""
     node, recovery = case.node, case.recovery
     node.mandate = pb.MANDATE_UNSPECIFIED
-    if not case.seen.relayed or case.seen.unreadable or case.seen.restored or node.HasField("rival"):
+    if not case.seen.relayed or case.seen.unreadable or case.seen.restored or node.HasField("rival") or case.mismatch:
         return math.inf
     # Telling it to end the node's jobs is a drain by other hands. It is stored, so that a restart takes nothing back.
     told = any(t.fault and t.fault.kind in case.seen.told and t.level == LEVEL_CRITICAL for t in case.faults)

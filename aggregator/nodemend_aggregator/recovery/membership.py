@@ -50,7 +50,7 @@ def with_address(case: Case, stay: Stay) -> Stay:
         needed = unreachable and case.rebooted
     else:
         needed = standing.off or (unreachable and (case.unborn or case.now < standing.started + FIRST_PING_SECONDS))
-    predecessor = case.recovery.removed or (node.last_recovery.removed and node.last_recovery.boot_id == node.boot_id)
+    predecessor = any(r.removed and r.boot_id == node.boot_id for r in (case.recovery, node.last_recovery))
     if not needed or predecessor or standing.static or standing.busy or found.startswith(("127.", "::1")):
         return stay
     if stay.action or case.seen.unreadable or case.unauthorised() or gates.free_to_act(case):
@@ -78,7 +78,7 @@ def departure(case: Case) -> Step | None:
     ):
         return None
     text = "it is unreachable, and its agent is silent"
-    due = max(map(seconds, (track.unready_time, track.silent_time, track.resume_time))) + patience
+    due = max(seconds(track.unready_time), seconds(track.silent_time), case.timers_start) + patience
     if obstacle := standing.undeletable or ("it still has jobs" if standing.busy else ""):
         then = "nothing" if standing.static else "deleting it after that"
         return Stay(
@@ -107,7 +107,7 @@ def defining(case: Case) -> Step:
     recovery = case.recovery
     text = f"replaced by {recovery.replacement or 'a new machine'}"
     if case.succeeded(Action.DEFINE):
-        return Move(pb.PHASE_DONE, pb.REASON_REPLACED, text)
+        return Move(pb.PHASE_AWAITING_SUCCESSOR, pb.REASON_REPLACED, "the new machine's node is created")
     if recovery.HasField("release"):
         return Move(pb.PHASE_DONE, pb.REASON_REPLACED, f"{text}, without its definition")
     doing = Stay(pb.REASON_REPLACED, text, "creating its node")

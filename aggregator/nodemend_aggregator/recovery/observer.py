@@ -1,13 +1,17 @@
 """Gathers what the planner is to know of a node beside its own reports."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from nodemend.adapters import Machines, Scheduler
+from nodemend.adapters import Machines, Scheduler, Standing
+from nodemend.policy import serious, trouble_code
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.recovery_pb2 import Episode
+from nodemend.v1.recovery_pb2 import PHASE_AWAITING_SUCCESSOR, Attempt, Episode
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.presence import Presence
+from nodemend_aggregator.recovery import identity, successor
 from nodemend_aggregator.recovery.episodes import Episodes, hardware
+from nodemend_aggregator.recovery.remedy_results import RemedyResults
 from nodemend_aggregator.recovery.values import Action, Observation, Result, seconds
 from nodemend_aggregator.settings import Settings
 
@@ -19,6 +23,7 @@ class Observer:
         scheduler: Scheduler | None,
         machines: Machines | None,
         episodes: Iterable[Episode],
+        attempts: Iterable[Attempt],
         own_host: str,
         own_boots: Callable[[], Collection[str]],
     ) -> None:
@@ -28,10 +33,13 @@ class Observer:
         self._own_host = own_host.lower()
         self._own_boots = own_boots
         self.episodes = Episodes(episodes)
+        self.remedy_results = RemedyResults(attempts)
+        for name, record in fleet.records.items():
+            self.remedy_results.note(name, record)
         self.results: dict[str, Mapping[Action, Result]] = {}  # by node
 
-    def observe(self, record: Node, presence: Presence, *, past: bool) -> Observation:
-        """Only a plan needs the `past` episodes."""
+    def observe(self, record: Node, presence: Presence, now: float, *, past: bool) -> Observation:
+        """Only a plan needs the `past`: the episodes, the results of remedies, and a successor."""
         name, scheduler = record.name, self._scheduler
         relay, membership = (scheduler.relay, scheduler.membership) if scheduler else (None, None)
         earlier_names, has_twin = self._namesakes(record, presence) if past else (set(), False)
@@ -52,6 +60,26 @@ class Observer:
             has_twin=has_twin,
             episodes=self.episodes.about(record, earlier_names) if past else (),
             outage_onsets=self.episodes.outage_onsets,
+            hostname_is_taken=self._hostname_is_taken(record, standing),
+            successor=self._successor(record) if past else None,
+            inherited=self.remedy_results.inherited(standing.id, now) if past and standing else (),
+            remedy_limits=self.remedy_results.limits(name, map(trouble_code, serious(record.faults)), now)
+            if past
+            else {},
+        )
+
+    def _hostname_is_taken(self, record: Node, standing: Standing | None) -> bool:
+        if not (self._scheduler and standing and standing.hostname and record.machine.hostname):
+            return False
+        names = {record.machine.hostname, identity.short_name(record.machine.hostname)} - {record.name}
+        others = filter(None, map(self._scheduler.standing, names))
+        return any(other.hostname != standing.hostname for other in others)
+
+    def _successor(self, record: Node) -> Standing | None:
+        if self._scheduler is None or record.recovery.phase != PHASE_AWAITING_SUCCESSOR:
+            return None
+        return successor.find(
+            record, self._scheduler, functools.partial(self.remedy_results.is_successor, but_for=record)
         )
 
     def labels(self, name: str, settings: Settings) -> Mapping[str, str] | None:

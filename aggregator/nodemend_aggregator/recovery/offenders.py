@@ -43,7 +43,11 @@ def review(case: Case) -> float:
 
 def _keep_episode(case: Case) -> None:
     episode, node = case.track.episode, case.node
-    present = [trouble for trouble in map(fault_trouble, serious(node.faults)) if trouble not in case.waived]
+    present = [
+        trouble
+        for trouble in map(fault_trouble, serious(node.faults))
+        if not (trouble in case.waived or trouble.is_drill)
+    ]
     last = node.last_recovery
     if (
         last.outcome == pb.REASON_REPLACED
@@ -60,7 +64,7 @@ def _keep_episode(case: Case) -> None:
             return
         episode.CopyFrom(pb.Episode(node=node.name, start_time=timestamp(min(trouble.since for trouble in present))))
         episode.hardware = hardware(node)
-    elif not (present or case.recovery.troubles):
+    elif not (present or case.is_blamed):
         episode.end_time.CopyFrom(timestamp(case.now))
     known = {offence.id for offence in episode.offences}
     fresh = [t for t in present if t.id not in known and t.since >= seconds(episode.start_time)]

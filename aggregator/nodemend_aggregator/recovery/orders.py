@@ -3,17 +3,19 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from nodemend.policy import serious
+from nodemend.kinds import DRILL
+from nodemend.policy import Policy, serious, worst_first
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.fault_pb2 import REMEDY_REPLACE
+from nodemend.v1.fault_pb2 import ENDING_NEW_BOOT, REMEDY_REPLACE, REMEDY_RESTART, Finding
 from nodemend_aggregator import records
 from nodemend_aggregator.records import Outcome
-from nodemend_aggregator.recovery import episodes, gates
+from nodemend_aggregator.recovery import bookkeeping, episodes, gates
 from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import Remedy
 
 _BEING_REPAIRED = (pb.PHASE_STOPPING, pb.PHASE_REMOVING, pb.PHASE_REPLACING)
+_REPLACED = (pb.PHASE_DEFINING, pb.PHASE_AWAITING_SUCCESSOR)
 
 
 def hold(before: Node, order: pb.Order) -> Outcome:
@@ -53,6 +55,8 @@ def clear(before: Node, ids: Collection[str], order: pb.Order, *, pardon: bool =
     if outcome.record and pardon:
         outcome.record.track.episode.CopyFrom(episodes.pardon(before, order.time))
         outcome.record.track.ClearField("repeats")
+        outcome.record.track.ClearField("release_time")
+        bookkeeping.forget_attempts(outcome.record.track)
     if outcome.record and before.recovery.phase:
         recovery = outcome.record.recovery
         recovery.ClearField("held_level")
@@ -67,10 +71,25 @@ def clear(before: Node, ids: Collection[str], order: pb.Order, *, pardon: bool =
     return outcome
 
 
-def recover(before: Node, remedy: Remedy, urgent: bool, order: pb.Order) -> Outcome:
+def recover(before: Node, remedy: Remedy, urgent: bool, order: pb.Order, *, waits_for_room: bool = False) -> Outcome:
     record = records.copy(before)
-    record.repair.CopyFrom(pb.Repair(remedy=remedy, urgent=urgent, order=order))
+    record.repair.CopyFrom(pb.Repair(remedy=remedy, urgent=urgent, order=order, waits_for_room=waits_for_room))
     _withdraw_release(record)
+    return Outcome(record)
+
+
+def drill(before: Node, policy: Policy, order: pb.Order) -> Outcome:
+    record = records.copy(before)
+    if not any(fault.kind == DRILL for fault in before.faults):
+        finding = Finding(id=DRILL, check=DRILL, kind=DRILL, count=1, ending=ENDING_NEW_BOOT)
+        finding.message = f"a drill, ordered {signature(order)}"
+        for time in (finding.first_seen, finding.last_seen):
+            time.CopyFrom(order.time)
+        fault = policy.judge(finding, {**before.labels, **before.scheduler_labels})
+        fault.node = before.name
+        fault.start_time.CopyFrom(order.time)
+        record.ClearField("faults")
+        record.faults.extend(worst_first([*before.faults, fault]))
     return Outcome(record)
 
 
@@ -93,6 +112,8 @@ def _withdraw_release(record: Node) -> None:
 def why_not_forget(record: Node) -> str:
     if record.recovery.phase in (*_BEING_REPAIRED, pb.PHASE_STARTING):
         return "its machine may be stopped, and its repair is not over; `nodemend release` it first"
+    if record.recovery.phase in _REPLACED:
+        return "it keeps a place in the budget until its successor is ready; `nodemend release` it first"
     return ""
 
 
@@ -106,8 +127,21 @@ def why_not_recover(case: Case, remedy: Remedy) -> str:
         return "the aggregator itself runs on it"
     if recovery.phase in _BEING_REPAIRED or (recovery.phase == pb.PHASE_STARTING and not case.node.plan.needs_person):
         return "it is being repaired right now"
+    if recovery.phase in _REPLACED:
+        return "it is replaced already"
     if case.standing is None and not (recovery.removed and remedy == REMEDY_REPLACE):
         return "the scheduler does not have this machine"
     if remedy == REMEDY_REPLACE and case.standing and case.standing.undeletable:
         return f"it cannot be replaced, because {case.standing.undeletable}"
     return "" if remedy in case.seen.remedies else f"no machine adapter can {verb} it"
+
+
+def why_not_drill(case: Case) -> str:
+    """A drill that is not acted on now would lie in wait."""
+    if problem := why_not_recover(case, REMEDY_RESTART):
+        return problem
+    if case.recovery.phase or case.troubles or case.requested:
+        return "it has a fault or is in a recovery already"
+    if not case.connected:
+        return "its agent is not connected"
+    return stay.text if (stay := case.unauthorised()) else ""

@@ -4,6 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.recovery_pb2 import (
+    PHASE_AWAITING_SUCCESSOR,
     PHASE_CORDONING,
     PHASE_DEFINING,
     PHASE_DONE,
@@ -73,7 +74,7 @@ TABLE: dict[Phase, Row] = {
     ),
     PHASE_REPLACING: Row(
         {
-            PHASE_DONE: "replaced",
+            PHASE_AWAITING_SUCCESSOR: "replaced",
             PHASE_DEFINING: "replaced, on Slurm",
             PHASE_HELD: "failed",
             PHASE_STARTING: "called off",
@@ -96,7 +97,10 @@ TABLE: dict[Phase, Row] = {
         "At once",
         "A person is called",
     ),
-    PHASE_DEFINING: Row({PHASE_DONE: "created"}, _CALLS, _RETRY),
+    PHASE_DEFINING: Row({PHASE_AWAITING_SUCCESSOR: "created", PHASE_DONE: "released"}, _CALLS, _RETRY),
+    PHASE_AWAITING_SUCCESSOR: Row(
+        {PHASE_DONE: "ready, or released"}, "`boot_timeout`", "A person is called, and the wait goes on"
+    ),
     PHASE_LEAVING: Row(
         {PHASE_DONE: "deleted", PHASE_HELD: "called off", PHASE_RELEASING: "called off"}, _CALLS, _RETRY
     ),
@@ -105,6 +109,16 @@ TABLE: dict[Phase, Row] = {
 # In these the machine is as we found it, or running again. So a person's release or uncordon leads straight to
 # RELEASING, and the node's leaving the scheduler to DONE.
 ABORTABLE = (PHASE_CORDONING, PHASE_WAITING, PHASE_DRAINING, PHASE_VERIFYING, PHASE_HELD)
+# In these a remedy is being applied, and what comes of it is not known yet.
+REPAIRING = (
+    PHASE_STOPPING,
+    PHASE_STARTING,
+    PHASE_VERIFYING,
+    PHASE_REMOVING,
+    PHASE_REPLACING,
+    PHASE_DEFINING,
+    PHASE_AWAITING_SUCCESSOR,
+)
 
 
 def allowed(old: Phase, new: Phase) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
 from nodemend_aggregator.recovery import (
+    attempts,
     bookkeeping,
     cordon,
     drain,
@@ -18,6 +19,7 @@ from nodemend_aggregator.recovery import (
     phases,
     power,
     proof,
+    successor,
 )
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Decision, Limits, Move, Observation, Step
@@ -36,6 +38,7 @@ _PHASES: dict[phases.Phase, Callable[[Case], Step]] = {
     pb.PHASE_RELEASING: cordon.releasing,
     pb.PHASE_LEAVING: membership.leaving,
     pb.PHASE_DEFINING: membership.defining,
+    pb.PHASE_AWAITING_SUCCESSOR: successor.awaiting,
 }
 
 
@@ -44,6 +47,7 @@ def plan(node: Node, seen: Observation, limits: Limits, now: float) -> Decision:
     forgiven = offenders.review(case)
     if case.recovery.phase:
         bookkeeping.gather_evidence(case)
+    attempts.review(case)
     for _ in range(2 * len(_PHASES)):
         step = _PHASES[case.recovery.phase](case)
         if not isinstance(step, Move):
@@ -52,7 +56,7 @@ def plan(node: Node, seen: Observation, limits: Limits, now: float) -> Decision:
         if step.phase == pb.PHASE_DONE:
             forgiven = offenders.review(case)
     assert not isinstance(step, Move), f"{node.name} goes round in circles: {step}"
-    step = membership.with_address(case, step)
+    step = membership.with_address(case, power.with_late_start(case, step))
     bookkeeping.explain(case, step)
     if case.node.plan.reason == node.plan.reason and node.HasField("plan"):
         case.node.plan.start_time.CopyFrom(node.plan.start_time)

@@ -4,11 +4,12 @@ import dataclasses
 
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_HOLD, REMEDY_REPLACE
-from nodemend_aggregator.recovery import bookkeeping, drain, gates, stays
+from nodemend_aggregator.recovery import bookkeeping, gates, stays, work
 from nodemend_aggregator.recovery.case import Case
-from nodemend_aggregator.recovery.values import Action, Move, Stay, Step
+from nodemend_aggregator.recovery.values import Action, Move, Stay, Step, seconds
 
 READS = 5  # failed ones, about a minute, after which a machine that may be off waits no longer for its start
+START_AGAIN_SECONDS = 5.0  # at least
 _NEW_BOOT = Move(pb.PHASE_VERIFYING, pb.REASON_STARTED, "it has booted again")
 
 
@@ -20,7 +21,7 @@ def stopping(case: Case) -> Step:
         return Move(pb.PHASE_REMOVING if replacing else pb.PHASE_STARTING, pb.REASON_STOPPED, "the machine is stopped")
     if stay := gates.heard_since_start(case):
         return stay
-    if case.rebooted or case.scheduler_saw_boot:
+    if case.is_back:
         return _NEW_BOOT
     if case.failures(Action.STOP) >= stays.TRIES:
         return _give_up(case, pb.REASON_ACTION_FAILED, f"cannot stop the machine: {case.results[Action.STOP].error}")
@@ -30,19 +31,21 @@ def stopping(case: Case) -> Step:
     stop = stays.attempt(case, Action.STOP, doing)
     if not stop.action:
         return stop
-    if stay := gates.heard_or_silent(case) or gates.no_gpu_processes(case) or gates.look(case):
-        reads = case.failures(Action.LOOK) + case.failures(Action.SURVEY)
-        if stay.reason == pb.REASON_JOBS_RUNNING or reads >= READS:
+    if stay := gates.heard_or_silent(case) or work.no_gpu_processes(case) or gates.look(case) or work.jobs_ended(case):
+        reads = sum(map(case.failures, (Action.LOOK, Action.SURVEY, Action.FIND_JOBS)))
+        if (stay.reason == pb.REASON_JOBS_RUNNING and not stay.action) or reads >= READS:
             return _give_up(case, pb.REASON_STOP_ABANDONED, f"a stop was begun, and is not repeated: {stay.text}")
         return stay
-    if drain.awaited_jobs(case):
-        return _give_up(case, pb.REASON_STOP_ABANDONED, "a stop was begun, and is not repeated: a job runs on it")
     return stop
 
 
 def _objection(case: Case) -> str:
-    if step := case.hands_off() or case.paused():
+    if step := case.hands_off() or case.paused() or gates.same_machine(case):
         return step.text
+    if Action.START in case.results:
+        return "the machine was given its start while the store failed"
+    if case.rebooted:
+        return "another machine reports under its name"
     if case.seen.unreadable:
         return ""  # the look fails, and is given some time
     if case.standing is None:
@@ -66,7 +69,7 @@ def starting(case: Case) -> Step:
         return Move(pb.PHASE_VERIFYING, pb.REASON_STARTED, "the machine is started")
     if stay := gates.heard_since_start(case):
         return stay
-    if case.rebooted and case.connected:
+    if case.rebooted and case.is_back and case.connected:
         return _NEW_BOOT
     if case.failures(Action.START) >= stays.TRIES:
         never_stopped = case.recovery.HasField("failure") and case.connected
@@ -79,18 +82,40 @@ def starting(case: Case) -> Step:
     return stays.attempt(case, Action.START, Stay(entry.reason, entry.text, "starting the machine"))
 
 
+def with_late_start(case: Case, stay: Stay) -> Stay:
+    """A start does nothing to a machine that is still shutting down, which then stays off. So after a stop that was
+    not seen to end, the start is repeated until the machine is back, unless a person may have switched it off."""
+    recovery = case.recovery
+    if recovery.phase not in (pb.PHASE_VERIFYING, pb.PHASE_HELD) or not recovery.HasField("unconfirmed_stop_time"):
+        return stay
+    elapsed = case.now - seconds(recovery.unconfirmed_stop_time)
+    if case.is_back or not recovery.boot_id or elapsed >= case.config.boot_timeout:
+        recovery.ClearField("unconfirmed_stop_time")
+        return stay
+    if (case.connected and not case.rebooted) or case.maintained or case.node.HasField("hold") or stay.action:
+        return stay
+    then = "the machine may still be shutting down, so its start is repeated; `nodemend maintain` it before you open it"
+    stay, last = dataclasses.replace(stay, next=then, due=None), case.results.get(Action.START_AGAIN)
+    if last and case.now < (again := last.time + max(START_AGAIN_SECONDS, elapsed / 20)):
+        return dataclasses.replace(stay, wake=min(stay.wake, again))
+    return dataclasses.replace(stay, action=Action.START_AGAIN)
+
+
 def removing(case: Case) -> Step:
     recovery = case.recovery
+    if Action.START in case.results:
+        return Move(pb.PHASE_STARTING, pb.REASON_STARTED, "the replacement was called off while the store failed")
     if stay := gates.readable(case) or gates.heard_since_start(case):
         return stay
     if case.standing is None:
         if case.seen.standing:  # the adapter goes by the name, and would replace the newcomer
             return Move(pb.PHASE_STARTING, pb.REASON_NOT_IN_SCHEDULER, "another node has taken its name")
-        recovery.removed, recovery.counted = True, False
+        recovery.removed = True
         if recovery.HasField("failure"):
+            recovery.counted = False
             return Move(pb.PHASE_HELD, recovery.failure.reason, recovery.failure.text)
         return Move(pb.PHASE_REPLACING, pb.REASON_REMOVED, "it is deleted from the scheduler")
-    if case.rebooted or case.scheduler_saw_boot:
+    if case.is_back:
         return _NEW_BOOT
     if objection := gates.overruled(case):
         return Move(pb.PHASE_STARTING, objection.reason, objection.text)
@@ -111,8 +136,8 @@ def replacing(case: Case) -> Step:
     recovery, result = case.recovery, case.results.get(Action.REPLACE)
     if result and not result.error:
         recovery.replacement = result.answer
-        phase = pb.PHASE_DEFINING if recovery.definition else pb.PHASE_DONE
-        return Move(phase, pb.REASON_REPLACED, f"replaced by {result.answer or 'a new machine'}")
+        phase = pb.PHASE_DEFINING if recovery.definition else pb.PHASE_AWAITING_SUCCESSOR
+        return Move(phase, pb.REASON_REPLACED, f"{result.answer or 'a new machine'} is made in its place")
     if stay := None if result else gates.readable(case) or gates.heard_since_start(case):
         return stay
     if result:

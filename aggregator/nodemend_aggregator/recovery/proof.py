@@ -7,7 +7,7 @@ from nodemend.kinds import Area, among, area, family
 from nodemend.text import span, word
 from nodemend.v1 import fault_pb2
 from nodemend.v1 import recovery_pb2 as pb
-from nodemend_aggregator.recovery import bookkeeping, gates, membership, stays
+from nodemend_aggregator.recovery import attempts, bookkeeping, gates, membership, stays
 from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import DAY, Action, Move, Stay, Step, seconds, timestamp
 
@@ -55,6 +55,8 @@ def held(case: Case) -> Step:
     remedy, hold = case.remedy()
     why = recovery.failure if recovery.HasField("failure") else hold or recovery.steps[-1]
     stay = Stay(why.reason, why.text, _CHOICES, person=True)
+    if (limit := gates.remedy_may_work(case, case.wanted())) and limit.reason == pb.REASON_REMEDY_SUSPENDED:
+        stay = dataclasses.replace(stay, text=f"{stay.text}; {limit.text}")
     if gates.free_to_act(case):
         return stay
     # Whoever was called may well have switched it off, so being not ready is no reason to leave this phase.
@@ -76,6 +78,8 @@ def _held_after_removal(case: Case) -> Step:
     recovery = case.recovery
     if recovery.HasField("release") or (case.seen.standing and not case.seen.unreadable):
         return Move(pb.PHASE_DONE, pb.REASON_NOT_IN_SCHEDULER, "it is not replaced")
+    if case.node.repair.remedy == fault_pb2.REMEDY_RESTART:
+        case.drop_order("it is deleted from the scheduler, and can only be replaced")
     if case.requested:
         order = signature(case.node.repair.order)
         case.node.ClearField("repair")
@@ -105,9 +109,10 @@ def _prove(case: Case) -> Step:
         return Stay(pb.REASON_UNPROVEN, f"no check has yet shown that {case.summary} is over")
     if not recovery.HasField("clean_time"):
         recovery.clean_time.CopyFrom(timestamp(case.now))
-    relapses = case.track.relapses if recovery.troubles else 0
+        attempts.end_restart(case, proven=True)
+    relapses = case.track.relapses if case.is_blamed else 0
     settle = min(DAY, case.config.settle * 2 ** min(relapses - 1, 30)) if relapses else 0
-    if case.now < (due := seconds(recovery.clean_time) + settle):
+    if case.now < (due := max(seconds(recovery.clean_time), seconds(case.track.clock_change_time)) + settle):
         text = f"it failed again within a day, so it has to stay clean for {span(settle)}"
         return Stay(pb.REASON_SETTLING, text, "releasing it", due, person=case.now >= case.overdue)
     recovery.outcome = pb.REASON_VERIFIED if recovery.attempts else pb.REASON_FAULT_ENDED

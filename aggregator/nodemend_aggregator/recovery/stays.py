@@ -4,10 +4,11 @@ import dataclasses
 
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend_aggregator.recovery.case import Case
-from nodemend_aggregator.recovery.values import Action, Stay, seconds
+from nodemend_aggregator.recovery.values import Action, Stay, began
 
 TRIES = 3  # failures in a row, after which a person is called
 LONGEST_BACKOFF = 60.0
+LONGEST_POLL = 30.0
 
 
 def attempt(case: Case, action: Action, doing: Stay | None = None) -> Stay:
@@ -24,8 +25,8 @@ def attempt(case: Case, action: Action, doing: Stay | None = None) -> Stay:
 
 def poll(case: Case) -> float:
     """When to look again at what nobody announces. Less often as the wait gets longer."""
-    waited = case.now - seconds(case.recovery.steps[-1].time)
-    return case.now + min(30, max(0.5, waited / 10))
+    waited = case.now - began(case.recovery.steps[-1])
+    return case.now + min(LONGEST_POLL, max(0.5, waited / 10))
 
 
 def waiting(case: Case, reason: pb.Reason.ValueType, text: str, until: str, wake: float) -> Stay:

@@ -25,9 +25,11 @@ class Action(enum.Enum):
     CORDON = "cordon it"
     LOOK = "read its work from the scheduler"
     SURVEY = "ask its agent for GPU processes"
+    FIND_JOBS = "ask its agent whether its jobs still run"
     EVICT = "move its work off"
     STOP = "stop the machine"
     START = "start the machine"
+    START_AGAIN = "start the machine again"
     REMOVE = "delete it from the scheduler"
     REPLACE = "have a new machine made"
     VALIDATE = "run the validating check"
@@ -39,7 +41,10 @@ class Action(enum.Enum):
 
     @property
     def changes_something(self) -> bool:
-        return self not in (Action.LOOK, Action.SURVEY)
+        return self not in (Action.LOOK, Action.SURVEY, Action.FIND_JOBS)
+
+
+STARTS = (Action.START, Action.START_AGAIN)  # these alone are taken even when nothing can be stored
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -51,6 +56,16 @@ class Result:
     failures: int = 0  # in a row
     jobs: Sequence[Job] = ()
     answer: str = ""  # what refuses an eviction, or a new machine's name
+    running: Collection[str] = ()  # the ids of those jobs that the agent sees running
+    ended: Collection[str] = ()  # and of those that it is sure have ended
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class RemedyLimit:
+    """Why a node may not have a remedy for a code now."""
+
+    nodes: Sequence[str]  # on which it has failed, or is being tried
+    suspended: bool
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -71,6 +86,10 @@ class Observation:
     has_twin: bool = False  # another name has been heard at the same time with its hardware
     episodes: Sequence[recovery_pb2.Episode] = ()  # of its hardware, in no order
     outage_onsets: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)  # by trouble, in order
+    hostname_is_taken: bool = False  # the scheduler has another node with the host name of its agent's machine
+    successor: Standing | None = None  # of a node that is replaced
+    inherited: Sequence[recovery_pb2.Attempt] = ()  # the replacements that it came from
+    remedy_limits: Mapping[tuple[str, Remedy], RemedyLimit] = dataclasses.field(default_factory=dict)  # by code
 
     def same_view(self, other: "Observation") -> bool:
         return (self.standing, self.unreadable) == (other.standing, other.unreadable)
@@ -101,7 +120,7 @@ class Stay:
     due: float | None = None  # when `next` happens
     person: bool = False
     action: Action | None = None
-    jobs: Sequence[Job] = ()  # to evict
+    jobs: Sequence[Job] = ()  # for the action; with none, those that are waited for
     wake: float = math.inf  # when to plan again, if that is before `due`
 
 
@@ -123,7 +142,7 @@ class Decision:
     action: Action | None
     wake: float
     results: Mapping[Action, Result]
-    jobs: Sequence[Job] = ()  # to evict
+    jobs: Sequence[Job] = ()  # for the action; with none, those that are waited for
 
     @property
     def reason(self) -> Reason:
@@ -132,6 +151,11 @@ class Decision:
 
 def seconds(moment: Timestamp) -> float:
     return moment.seconds + moment.nanos / 1e9
+
+
+def began(step: recovery_pb2.Step) -> float:
+    """By the present clock."""
+    return seconds(step.time) + step.clock_step
 
 
 def timestamp(time: float) -> Timestamp:

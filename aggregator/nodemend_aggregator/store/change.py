@@ -8,7 +8,7 @@ from typing import Protocol
 from nodemend.errors import NodemendError
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import Fault
-from nodemend.v1.recovery_pb2 import Order, Recovery
+from nodemend.v1.recovery_pb2 import Attempt, Order, Recovery
 
 
 class StoreError(NodemendError):
@@ -43,6 +43,13 @@ class Change:
         present = (self.after or Node()).recovery
         changed = present.phase and present != (self.before or Node()).recovery
         return [*([self.finished] if self.finished else []), *([present] if changed else [])]
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Those that are new or have a new result."""
+        return [
+            each for each in (self.after or Node()).track.attempts if each not in (self.before or Node()).track.attempts
+        ]
 
 
 class Saves(Protocol):

@@ -66,6 +66,15 @@ episodes = sa.Table(
     sa.Column("body", sa.LargeBinary, nullable=False),  # a nodemend.v1.Episode
 )
 
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("started", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("problem", sa.Text, primary_key=True),
+    sa.Column("body", sa.LargeBinary, nullable=False),  # a nodemend.v1.Attempt
+)
+
 certificates = sa.Table(
     "certificates",
     metadata,

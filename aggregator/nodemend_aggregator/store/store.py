@@ -11,12 +11,21 @@ import sqlalchemy as sa
 from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import History, ListHistoryRequest, ListOrdersRequest, ListRecoveriesRequest, Node
 from nodemend.v1.fault_pb2 import Fault
-from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, VERB_RESUME, Episode, Order, Recovery
+from nodemend.v1.recovery_pb2 import PHASE_DONE, VERB_PAUSE, VERB_RESUME, Attempt, Episode, Order, Recovery
 from nodemend_aggregator import counters
 from nodemend_aggregator.store import database
 from nodemend_aggregator.store.change import Change, StoreError
 from nodemend_aggregator.store.lease import Lease
-from nodemend_aggregator.store.schema import certificates, episodes, history, nodes, orders, receipts, recoveries
+from nodemend_aggregator.store.schema import (
+    attempts,
+    certificates,
+    episodes,
+    history,
+    nodes,
+    orders,
+    receipts,
+    recoveries,
+)
 
 __all__ = ["Change", "Store", "StoreError", "write_orders"]
 T = TypeVar("T")
@@ -28,6 +37,10 @@ _PUT_NODE = sa.text(
 _PUT_EPISODE = sa.text(
     "INSERT INTO episodes (node, started, body) VALUES (:node, :started, :body)"
     " ON CONFLICT (node, started) DO UPDATE SET body = excluded.body"
+)
+_PUT_ATTEMPT = sa.text(
+    "INSERT INTO attempts (node, started, problem, body) VALUES (:node, :started, :problem, :body)"
+    " ON CONFLICT (node, started, problem) DO UPDATE SET body = excluded.body"
 )
 _ADD_FAULT = history.insert()
 _UPDATE_FAULT = history.update().where(
@@ -149,8 +162,19 @@ class Store:
     async def episodes(self) -> list[Episode]:
         return await self._run(lambda db: [Episode.FromString(blob) for blob in db.scalars(sa.select(episodes.c.body))])
 
-    async def prune_episodes(self, begun_before: datetime) -> None:
-        await self._delete(episodes.delete().where(episodes.c.started < _microseconds(begun_before)))
+    async def attempts(self) -> list[Attempt]:
+        return await self._run(lambda db: [Attempt.FromString(blob) for blob in db.scalars(sa.select(attempts.c.body))])
+
+    async def save_lifting(self, lifting: Attempt, order: Order) -> None:
+        def write(db: sa.Connection) -> None:
+            _write_attempt(db, lifting)
+            write_orders(db, [order])
+
+        await self._change(write)
+
+    async def prune_episodes_and_attempts(self, begun_before: datetime) -> None:
+        for table in (episodes, attempts):
+            await self._delete(table.delete().where(table.c.started < _microseconds(begun_before)))
 
     async def prune(self, ended_before: datetime, keep: int) -> None:
         """Deletes what ended too long ago, and faults that are not among the newest `keep`. What is present stays."""
@@ -235,8 +259,15 @@ def _write_history(db: sa.Connection, change: Change) -> None:
     if episode.node and episode != (change.before or Node()).track.episode:
         started = episode.start_time.ToMicroseconds()
         db.execute(_PUT_EPISODE, {"node": episode.node, "started": started, "body": episode.SerializeToString()})
+    for attempt in change.attempts:
+        _write_attempt(db, attempt)
     if change.order:
         write_orders(db, [change.order])
+
+
+def _write_attempt(db: sa.Connection, attempt: Attempt) -> None:
+    row = {"node": attempt.node, "started": attempt.start_time.ToMicroseconds(), "body": attempt.SerializeToString()}
+    db.execute(_PUT_ATTEMPT, {"problem": f"{attempt.problem.code}/{attempt.problem.device}", **row})
 
 
 def _write_recovery(db: sa.Connection, recovery: Recovery) -> None:

@@ -10,9 +10,10 @@ from nodemend.client import Client
 from nodemend.errors import NodemendError
 from nodemend.explanation import signed
 from nodemend.policy import serious, title
-from nodemend.text import ago, printable, span
+from nodemend.text import ago, printable, span, word
 from nodemend.v1.cluster_pb2 import Node, NodeFilter
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART
+from nodemend.v1.recovery_pb2 import Suspension
 from nodemend.values import Seconds
 from nodemend_cli import completing, options, orders
 from nodemend_cli.help import examples
@@ -132,7 +133,9 @@ def _effects_of_release(node: Node) -> tuple[tuple[str, str], ...]:
     shell_complete=completing.faults,
     help="Only this fault, as `nodemend faults` names it.",
 )
-@click.option("--pardon", is_flag=True, help="Also stop counting their failures so far, as after a part is swapped.")
+@click.option(
+    "--pardon", is_flag=True, help="Also stop counting their failures and repairs so far, as after a part is swapped."
+)
 @orders.cautious
 @orders.options
 def clear(selection: Selection, ids: list[str], pardon: bool, caution: Caution, reason: str, address: str) -> None:
@@ -182,22 +185,68 @@ def recheck(selection: Selection, checks: list[str], address: str) -> None:
 @for_orders
 @click.option("--replace", is_flag=True, help="Replace the machines, instead of restarting them.")
 @click.option("--now", is_flag=True, help="Do not wait for jobs to end.")
+@click.option("--ignore-budget", is_flag=True, help="Take them all out at once, even if the budget has no room.")
 @orders.cautious
 @orders.options
-def recover(selection: Selection, replace: bool, now: bool, caution: Caution, reason: str, address: str) -> None:
-    """Drain and restart nodes, in any mode and outside the budget."""
+def recover(
+    selection: Selection, replace: bool, now: bool, ignore_budget: bool, caution: Caution, reason: str, address: str
+) -> None:
+    """Drain and restart nodes, in any mode. More than one wait for room in the budget."""
     verb, remedy = ("replace", REMEDY_REPLACE) if replace else ("restart", REMEDY_RESTART)
     when = "without waiting for jobs" if now else "once jobs have ended"
     with orders.client(address, PATIENCE) as client:
         nodes = selection.to_order(client)
 
-        def deed(_: None) -> str:
+        def deed(waiting: int) -> str:
             well = [node.name for node in client.nodes(NodeFilter(names=nodes)) if not serious(node.faults)]
+            turns = f", with {waiting:,} waiting for room in the budget" if waiting else ""
+            turns = ", all at once" if ignore_budget and len(nodes) > 1 else turns
             warning = f", though no fault is known on {hostlist.fold(well)}" if well else ""
-            return f"drain and {verb} {counted(nodes)}, {when}{warning}"
+            return f"drain and {verb} {counted(nodes)}, {when}{turns}{warning}"
 
-        caution.give(client, lambda c: c.recover(*nodes, remedy=remedy, urgent=now, reason=reason), deed)
+        waiting = caution.give(
+            client,
+            lambda c: c.recover(*nodes, remedy=remedy, urgent=now, ignore_budget=ignore_budget, reason=reason),
+            deed,
+        )
     say(f"Going to {verb} {hostlist.fold(nodes)}, {when}.")
+    if waiting:
+        say(f"The budget has no room for {waiting:,} of them, so they wait. --ignore-budget takes all out at once.")
+
+
+@click.command(
+    epilog=examples("nodemend drill gpu017 --reason 'first day of enforce'", "nodemend drill gpu017 --dry-run")
+)
+@for_orders
+@orders.cautious
+@orders.options
+def drill(selection: Selection, caution: Caution, reason: str, address: str) -> None:
+    """Give nodes a made-up fault, which really restarts them and is never held against them."""
+    with orders.client(address, PATIENCE) as client:
+        nodes = selection.to_order(client)
+        caution.give(
+            client,
+            lambda c: c.drill(*nodes, reason=reason),
+            lambda _: f"run a drill on {counted(nodes)}: cordon, wait for jobs, drain and restart",
+        )
+    say(f"The drill has begun on {hostlist.fold(nodes)}. `nodemend watch` shows each step.")
+
+
+@click.command(epilog=examples("nodemend unsuspend 'xid 79' --reason 'the driver is mended'"))
+@click.argument("code", nargs=-1, required=True, type=printable)
+@orders.cautious
+@orders.options
+def unsuspend(code: list[str], caution: Caution, reason: str, address: str) -> None:
+    """Let a remedy be tried again for a CODE that it failed to cure on three nodes."""
+
+    def remedies(lifted: list[Suspension]) -> str:
+        return " and ".join(f"{word(each, 'remedy')} for {each.code}" for each in lifted)
+
+    with orders.client(address) as client:
+        lifted = caution.give(
+            client, lambda c: c.unsuspend(" ".join(code), reason=reason), lambda each: f"allow {remedies(each)} again"
+        )
+    say(f"Allowing {remedies(lifted)} again, on three nodes at a time until it has cured one.")
 
 
 @click.command(

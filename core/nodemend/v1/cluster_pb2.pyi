@@ -249,6 +249,8 @@ class Node(_message.Message):
     RIVAL_FIELD_NUMBER: _builtins.int
     KNOWN_TIME_FIELD_NUMBER: _builtins.int
     HEALTH_TIME_FIELD_NUMBER: _builtins.int
+    BOOT_TIME_FIELD_NUMBER: _builtins.int
+    CLOCK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name that the scheduler knows it by."""
     health: Global___Health.ValueType
@@ -353,6 +355,14 @@ class Node(_message.Message):
     def health_time(self) -> _timestamp_pb2.Timestamp:
         """Since when it has had this health. Not set when that is not known."""
 
+    @_builtins.property
+    def boot_time(self) -> _timestamp_pb2.Timestamp:
+        """When its present boot began, by the aggregator's clock. Not set when its agent does not say."""
+
+    @_builtins.property
+    def clock(self) -> Global___Clock:
+        """Only in the store: the clock that its timers were set by."""
+
     def __init__(
         self,
         *,
@@ -386,14 +396,42 @@ class Node(_message.Message):
         rival: Global___Rival | None = ...,
         known_time: _timestamp_pb2.Timestamp | None = ...,
         health_time: _timestamp_pb2.Timestamp | None = ...,
+        boot_time: _timestamp_pb2.Timestamp | None = ...,
+        clock: Global___Clock | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "certificate", b"certificate", "health_time", b"health_time", "hold", b"hold", "known_time", b"known_time", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "track", b"track"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["boot_time", b"boot_time", "capacity", b"capacity", "certificate", b"certificate", "clock", b"clock", "health_time", b"health_time", "hold", b"hold", "known_time", b"known_time", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "plan", b"plan", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "track", b"track"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "certificate", b"certificate", "checks", b"checks", "clearances", b"clearances", "faults", b"faults", "health", b"health", "health_time", b"health_time", "hold", b"hold", "known_time", b"known_time", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_state", b"agent_state", "agent_version", b"agent_version", "attention", b"attention", "boot_id", b"boot_id", "boot_time", b"boot_time", "can_reboot", b"can_reboot", "capacity", b"capacity", "certificate", b"certificate", "checks", b"checks", "clearances", b"clearances", "clock", b"clock", "faults", b"faults", "health", b"health", "health_time", b"health_time", "hold", b"hold", "known_time", b"known_time", "labels", b"labels", "last_heard_time", b"last_heard_time", "last_order", b"last_order", "last_recovery", b"last_recovery", "machine", b"machine", "maintenance_end_time", b"maintenance_end_time", "mandate", b"mandate", "name", b"name", "plan", b"plan", "readings", b"readings", "recovery", b"recovery", "repair", b"repair", "rival", b"rival", "scheduler_labels", b"scheduler_labels", "simulated", b"simulated", "track", b"track"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class Clock(_message.Message):
+    """An aggregator's wall clock. Two of one boot differ in their offset by as much as the clock was stepped."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOOT_ID_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    boot_id: _builtins.str
+    """The boot of the aggregator's machine."""
+    offset: _builtins.float
+    """Seconds by which the wall clock is ahead of the monotonic one."""
+    def __init__(
+        self,
+        *,
+        boot_id: _builtins.str = ...,
+        offset: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Clock: _TypeAlias = Clock  # noqa: Y015
 
 @_typing.final
 class Rival(_message.Message):
@@ -592,6 +630,7 @@ class GetClusterResponse(_message.Message):
     OUTAGES_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     LEADER_FIELD_NUMBER: _builtins.int
+    SUSPENSIONS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The aggregator's version."""
     nodes: _builtins.int
@@ -626,6 +665,10 @@ class GetClusterResponse(_message.Message):
     def outages(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """For each outage, named for its trouble, the number of its nodes."""
 
+    @_builtins.property
+    def suspensions(self) -> _containers.RepeatedCompositeFieldContainer[_recovery_pb2.Suspension]:
+        """The remedies that are suspended."""
+
     def __init__(
         self,
         *,
@@ -643,10 +686,11 @@ class GetClusterResponse(_message.Message):
         outages: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         epoch: _builtins.int = ...,
         leader: _builtins.str = ...,
+        suspensions: _abc.Iterable[_recovery_pb2.Suspension] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pause", b"pause"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "enforcing", b"enforcing", "epoch", b"epoch", "healthy", b"healthy", "leader", b"leader", "max_unavailable", b"max_unavailable", "nodes", b"nodes", "outages", b"outages", "pause", b"pause", "problems", b"problems", "unavailable", b"unavailable", "unhealthy", b"unhealthy", "unknown", b"unknown", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "enforcing", b"enforcing", "epoch", b"epoch", "healthy", b"healthy", "leader", b"leader", "max_unavailable", b"max_unavailable", "nodes", b"nodes", "outages", b"outages", "pause", b"pause", "problems", b"problems", "suspensions", b"suspensions", "unavailable", b"unavailable", "unhealthy", b"unhealthy", "unknown", b"unknown", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1120,7 +1164,7 @@ class ClearFaultsRequest(_message.Message):
     reason: _builtins.str
     """Why."""
     pardon: _builtins.bool
-    """Their episodes so far no longer count towards recovery.repeat_offender either."""
+    """Their episodes so far no longer count towards recovery.repeat_offender, nor their repairs as attempts."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes, at least one."""
@@ -1428,14 +1472,17 @@ class RecoverNodesRequest(_message.Message):
     URGENT_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    IGNORE_BUDGET_FIELD_NUMBER: _builtins.int
     remedy: _fault_pb2.Remedy.ValueType
     """REMEDY_RESTART or REMEDY_REPLACE. Not set means a restart."""
     urgent: _builtins.bool
-    """Move work off now, without waiting for GPU jobs to end."""
+    """Move work off now, without waiting for jobs to end."""
     by: _builtins.str
     """Who orders it."""
     reason: _builtins.str
     """Why."""
+    ignore_budget: _builtins.bool
+    """Take them all out at once, even if the budget has no room."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nodes, at least one."""
@@ -1448,10 +1495,11 @@ class RecoverNodesRequest(_message.Message):
         urgent: _builtins.bool = ...,
         by: _builtins.str = ...,
         reason: _builtins.str = ...,
+        ignore_budget: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "nodes", b"nodes", "reason", b"reason", "remedy", b"remedy", "urgent", b"urgent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "ignore_budget", b"ignore_budget", "nodes", b"nodes", "reason", b"reason", "remedy", b"remedy", "urgent", b"urgent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1459,7 +1507,61 @@ Global___RecoverNodesRequest: _TypeAlias = RecoverNodesRequest  # noqa: Y015
 
 @_typing.final
 class RecoverNodesResponse(_message.Message):
-    """The repairs are stored, and begin."""
+    """The repairs are stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WAITING_FIELD_NUMBER: _builtins.int
+    waiting: _builtins.int
+    """At least so many of the nodes have to wait for room in the budget."""
+    def __init__(
+        self,
+        *,
+        waiting: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecoverNodesResponse: _TypeAlias = RecoverNodesResponse  # noqa: Y015
+
+@_typing.final
+class DrillNodesRequest(_message.Message):
+    """Says which nodes to run a drill on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    by: _builtins.str
+    """Who orders it."""
+    reason: _builtins.str
+    """Why."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The nodes, at least one."""
+
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        by: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "nodes", b"nodes", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrillNodesRequest: _TypeAlias = DrillNodesRequest  # noqa: Y015
+
+@_typing.final
+class DrillNodesResponse(_message.Message):
+    """The nodes have the drill's fault."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1472,7 +1574,61 @@ class RecoverNodesResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RecoverNodesResponse: _TypeAlias = RecoverNodesResponse  # noqa: Y015
+Global___DrillNodesResponse: _TypeAlias = DrillNodesResponse  # noqa: Y015
+
+@_typing.final
+class LiftSuspensionRequest(_message.Message):
+    """Says which suspension to lift."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    """As in GetClusterResponse.suspensions, such as "xid 79". Letter case does not matter."""
+    by: _builtins.str
+    """Who orders it."""
+    reason: _builtins.str
+    """Why."""
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        by: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "code", b"code", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LiftSuspensionRequest: _TypeAlias = LiftSuspensionRequest  # noqa: Y015
+
+@_typing.final
+class LiftSuspensionResponse(_message.Message):
+    """Says what was lifted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIFTED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lifted(self) -> _containers.RepeatedCompositeFieldContainer[_recovery_pb2.Suspension]:
+        """One for each remedy."""
+
+    def __init__(
+        self,
+        *,
+        lifted: _abc.Iterable[_recovery_pb2.Suspension] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lifted", b"lifted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LiftSuspensionResponse: _TypeAlias = LiftSuspensionResponse  # noqa: Y015
 
 @_typing.final
 class PauseRecoveryRequest(_message.Message):
@@ -1577,6 +1733,8 @@ class RehearseOrderRequest(_message.Message):
     CREATE_SLURM_NODES_FIELD_NUMBER: _builtins.int
     DELETE_SLURM_NODES_FIELD_NUMBER: _builtins.int
     REVOKE_CERTIFICATES_FIELD_NUMBER: _builtins.int
+    DRILL_NODES_FIELD_NUMBER: _builtins.int
+    LIFT_SUSPENSION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def clear_faults(self) -> Global___ClearFaultsRequest:
         """For ClearFaults."""
@@ -1621,6 +1779,14 @@ class RehearseOrderRequest(_message.Message):
     def revoke_certificates(self) -> _access_pb2.RevokeCertificatesRequest:
         """For RevokeCertificates."""
 
+    @_builtins.property
+    def drill_nodes(self) -> Global___DrillNodesRequest:
+        """For DrillNodes."""
+
+    @_builtins.property
+    def lift_suspension(self) -> Global___LiftSuspensionRequest:
+        """For LiftSuspension."""
+
     def __init__(
         self,
         *,
@@ -1635,12 +1801,14 @@ class RehearseOrderRequest(_message.Message):
         create_slurm_nodes: _slurm_pb2.CreateSlurmNodesRequest | None = ...,
         delete_slurm_nodes: _slurm_pb2.DeleteSlurmNodesRequest | None = ...,
         revoke_certificates: _access_pb2.RevokeCertificatesRequest | None = ...,
+        drill_nodes: Global___DrillNodesRequest | None = ...,
+        lift_suspension: Global___LiftSuspensionRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "order", b"order", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "drill_nodes", b"drill_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "lift_suspension", b"lift_suspension", "maintain_nodes", b"maintain_nodes", "order", b"order", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "order", b"order", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "drill_nodes", b"drill_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "lift_suspension", b"lift_suspension", "maintain_nodes", b"maintain_nodes", "order", b"order", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["clear_faults", "forget_nodes", "hold_nodes", "maintain_nodes", "release_nodes", "recover_nodes", "pause_recovery", "resume_recovery", "create_slurm_nodes", "delete_slurm_nodes", "revoke_certificates"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["clear_faults", "forget_nodes", "hold_nodes", "maintain_nodes", "release_nodes", "recover_nodes", "pause_recovery", "resume_recovery", "create_slurm_nodes", "delete_slurm_nodes", "revoke_certificates", "drill_nodes", "lift_suspension"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 
@@ -1663,6 +1831,8 @@ class RehearseOrderResponse(_message.Message):
     CREATE_SLURM_NODES_FIELD_NUMBER: _builtins.int
     DELETE_SLURM_NODES_FIELD_NUMBER: _builtins.int
     REVOKE_CERTIFICATES_FIELD_NUMBER: _builtins.int
+    DRILL_NODES_FIELD_NUMBER: _builtins.int
+    LIFT_SUSPENSION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def clear_faults(self) -> Global___ClearFaultsResponse:
         """From ClearFaults."""
@@ -1707,6 +1877,14 @@ class RehearseOrderResponse(_message.Message):
     def revoke_certificates(self) -> _access_pb2.RevokeCertificatesResponse:
         """From RevokeCertificates."""
 
+    @_builtins.property
+    def drill_nodes(self) -> Global___DrillNodesResponse:
+        """From DrillNodes."""
+
+    @_builtins.property
+    def lift_suspension(self) -> Global___LiftSuspensionResponse:
+        """From LiftSuspension."""
+
     def __init__(
         self,
         *,
@@ -1721,12 +1899,14 @@ class RehearseOrderResponse(_message.Message):
         create_slurm_nodes: _slurm_pb2.CreateSlurmNodesResponse | None = ...,
         delete_slurm_nodes: _slurm_pb2.DeleteSlurmNodesResponse | None = ...,
         revoke_certificates: _access_pb2.RevokeCertificatesResponse | None = ...,
+        drill_nodes: Global___DrillNodesResponse | None = ...,
+        lift_suspension: Global___LiftSuspensionResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "drill_nodes", b"drill_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "lift_suspension", b"lift_suspension", "maintain_nodes", b"maintain_nodes", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "maintain_nodes", b"maintain_nodes", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "clear_faults", b"clear_faults", "create_slurm_nodes", b"create_slurm_nodes", "delete_slurm_nodes", b"delete_slurm_nodes", "drill_nodes", b"drill_nodes", "forget_nodes", b"forget_nodes", "hold_nodes", b"hold_nodes", "lift_suspension", b"lift_suspension", "maintain_nodes", b"maintain_nodes", "pause_recovery", b"pause_recovery", "recover_nodes", b"recover_nodes", "release_nodes", b"release_nodes", "resume_recovery", b"resume_recovery", "revoke_certificates", b"revoke_certificates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["clear_faults", "forget_nodes", "hold_nodes", "maintain_nodes", "release_nodes", "recover_nodes", "pause_recovery", "resume_recovery", "create_slurm_nodes", "delete_slurm_nodes", "revoke_certificates"]  # noqa: Y015
+    _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["clear_faults", "forget_nodes", "hold_nodes", "maintain_nodes", "release_nodes", "recover_nodes", "pause_recovery", "resume_recovery", "create_slurm_nodes", "delete_slurm_nodes", "revoke_certificates", "drill_nodes", "lift_suspension"]  # noqa: Y015
     _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_answer) -> _WhichOneofReturnType_answer | None: ...
 

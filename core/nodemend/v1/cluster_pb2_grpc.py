@@ -133,6 +133,16 @@ class ClusterServiceStub:
                 request_serializer=nodemend_dot_v1_dot_cluster__pb2.RecoverNodesRequest.SerializeToString,
                 response_deserializer=nodemend_dot_v1_dot_cluster__pb2.RecoverNodesResponse.FromString,
                 _registered_method=True)
+        self.DrillNodes = channel.unary_unary(
+                '/nodemend.v1.ClusterService/DrillNodes',
+                request_serializer=nodemend_dot_v1_dot_cluster__pb2.DrillNodesRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_cluster__pb2.DrillNodesResponse.FromString,
+                _registered_method=True)
+        self.LiftSuspension = channel.unary_unary(
+                '/nodemend.v1.ClusterService/LiftSuspension',
+                request_serializer=nodemend_dot_v1_dot_cluster__pb2.LiftSuspensionRequest.SerializeToString,
+                response_deserializer=nodemend_dot_v1_dot_cluster__pb2.LiftSuspensionResponse.FromString,
+                _registered_method=True)
         self.PauseRecovery = channel.unary_unary(
                 '/nodemend.v1.ClusterService/PauseRecovery',
                 request_serializer=nodemend_dot_v1_dot_cluster__pb2.PauseRecoveryRequest.SerializeToString,
@@ -306,7 +316,23 @@ class ClusterServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RecoverNodes(self, request, context):
-        """Has nodes repaired, in any mode and outside the budget. FAILED_PRECONDITION says what prevents that.
+        """Has nodes repaired, in any mode. An order for more than one waits for room in the budget. FAILED_PRECONDITION
+        says what prevents it. One that can no longer be carried out is followed by a VERB_DROP in ListOrders.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrillNodes(self, request, context):
+        """Gives nodes a fault of the kind `drill`, which really restarts them, and which is never held against them.
+        FAILED_PRECONDITION says why enforce would not restart one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LiftSuspension(self, request, context):
+        """Lets nodes have the remedies again that are suspended for a code. NOT_FOUND when none is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -460,6 +486,16 @@ def add_ClusterServiceServicer_to_server(servicer, server):
                     servicer.RecoverNodes,
                     request_deserializer=nodemend_dot_v1_dot_cluster__pb2.RecoverNodesRequest.FromString,
                     response_serializer=nodemend_dot_v1_dot_cluster__pb2.RecoverNodesResponse.SerializeToString,
+            ),
+            'DrillNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrillNodes,
+                    request_deserializer=nodemend_dot_v1_dot_cluster__pb2.DrillNodesRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_cluster__pb2.DrillNodesResponse.SerializeToString,
+            ),
+            'LiftSuspension': grpc.unary_unary_rpc_method_handler(
+                    servicer.LiftSuspension,
+                    request_deserializer=nodemend_dot_v1_dot_cluster__pb2.LiftSuspensionRequest.FromString,
+                    response_serializer=nodemend_dot_v1_dot_cluster__pb2.LiftSuspensionResponse.SerializeToString,
             ),
             'PauseRecovery': grpc.unary_unary_rpc_method_handler(
                     servicer.PauseRecovery,
@@ -993,6 +1029,60 @@ class ClusterService:
             '/nodemend.v1.ClusterService/RecoverNodes',
             nodemend_dot_v1_dot_cluster__pb2.RecoverNodesRequest.SerializeToString,
             nodemend_dot_v1_dot_cluster__pb2.RecoverNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrillNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/DrillNodes',
+            nodemend_dot_v1_dot_cluster__pb2.DrillNodesRequest.SerializeToString,
+            nodemend_dot_v1_dot_cluster__pb2.DrillNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LiftSuspension(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nodemend.v1.ClusterService/LiftSuspension',
+            nodemend_dot_v1_dot_cluster__pb2.LiftSuspensionRequest.SerializeToString,
+            nodemend_dot_v1_dot_cluster__pb2.LiftSuspensionResponse.FromString,
             options,
             channel_credentials,
             insecure,

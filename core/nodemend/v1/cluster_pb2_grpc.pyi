@@ -83,7 +83,15 @@ class ClusterServiceStub:
     ReleaseNodes: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ReleaseNodesRequest, _cluster_pb2.ReleaseNodesResponse]
     """Ends a hold and a maintenance. For a node with neither, ends its recovery and waives its present faults."""
     RecoverNodes: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.RecoverNodesRequest, _cluster_pb2.RecoverNodesResponse]
-    """Has nodes repaired, in any mode and outside the budget. FAILED_PRECONDITION says what prevents that."""
+    """Has nodes repaired, in any mode. An order for more than one waits for room in the budget. FAILED_PRECONDITION
+    says what prevents it. One that can no longer be carried out is followed by a VERB_DROP in ListOrders.
+    """
+    DrillNodes: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.DrillNodesRequest, _cluster_pb2.DrillNodesResponse]
+    """Gives nodes a fault of the kind `drill`, which really restarts them, and which is never held against them.
+    FAILED_PRECONDITION says why enforce would not restart one.
+    """
+    LiftSuspension: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.LiftSuspensionRequest, _cluster_pb2.LiftSuspensionResponse]
+    """Lets nodes have the remedies again that are suspended for a code. NOT_FOUND when none is."""
     PauseRecovery: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.PauseRecoveryRequest, _cluster_pb2.PauseRecoveryResponse]
     """Halts every recovery where it stands, except that a machine stopped for a restart is started."""
     ResumeRecovery: _grpc.UnaryUnaryMultiCallable[_cluster_pb2.ResumeRecoveryRequest, _cluster_pb2.ResumeRecoveryResponse]
@@ -152,7 +160,15 @@ class ClusterServiceAsyncStub(ClusterServiceStub):
     ReleaseNodes: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ReleaseNodesRequest, _cluster_pb2.ReleaseNodesResponse]  # type: ignore[assignment]
     """Ends a hold and a maintenance. For a node with neither, ends its recovery and waives its present faults."""
     RecoverNodes: _aio.UnaryUnaryMultiCallable[_cluster_pb2.RecoverNodesRequest, _cluster_pb2.RecoverNodesResponse]  # type: ignore[assignment]
-    """Has nodes repaired, in any mode and outside the budget. FAILED_PRECONDITION says what prevents that."""
+    """Has nodes repaired, in any mode. An order for more than one waits for room in the budget. FAILED_PRECONDITION
+    says what prevents it. One that can no longer be carried out is followed by a VERB_DROP in ListOrders.
+    """
+    DrillNodes: _aio.UnaryUnaryMultiCallable[_cluster_pb2.DrillNodesRequest, _cluster_pb2.DrillNodesResponse]  # type: ignore[assignment]
+    """Gives nodes a fault of the kind `drill`, which really restarts them, and which is never held against them.
+    FAILED_PRECONDITION says why enforce would not restart one.
+    """
+    LiftSuspension: _aio.UnaryUnaryMultiCallable[_cluster_pb2.LiftSuspensionRequest, _cluster_pb2.LiftSuspensionResponse]  # type: ignore[assignment]
+    """Lets nodes have the remedies again that are suspended for a code. NOT_FOUND when none is."""
     PauseRecovery: _aio.UnaryUnaryMultiCallable[_cluster_pb2.PauseRecoveryRequest, _cluster_pb2.PauseRecoveryResponse]  # type: ignore[assignment]
     """Halts every recovery where it stands, except that a machine stopped for a restart is started."""
     ResumeRecovery: _aio.UnaryUnaryMultiCallable[_cluster_pb2.ResumeRecoveryRequest, _cluster_pb2.ResumeRecoveryResponse]  # type: ignore[assignment]
@@ -326,7 +342,27 @@ class ClusterServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _cluster_pb2.RecoverNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_cluster_pb2.RecoverNodesResponse, _abc.Awaitable[_cluster_pb2.RecoverNodesResponse]]:
-        """Has nodes repaired, in any mode and outside the budget. FAILED_PRECONDITION says what prevents that."""
+        """Has nodes repaired, in any mode. An order for more than one waits for room in the budget. FAILED_PRECONDITION
+        says what prevents it. One that can no longer be carried out is followed by a VERB_DROP in ListOrders.
+        """
+
+    @_abc_1.abstractmethod
+    def DrillNodes(
+        self,
+        request: _cluster_pb2.DrillNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_cluster_pb2.DrillNodesResponse, _abc.Awaitable[_cluster_pb2.DrillNodesResponse]]:
+        """Gives nodes a fault of the kind `drill`, which really restarts them, and which is never held against them.
+        FAILED_PRECONDITION says why enforce would not restart one.
+        """
+
+    @_abc_1.abstractmethod
+    def LiftSuspension(
+        self,
+        request: _cluster_pb2.LiftSuspensionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_cluster_pb2.LiftSuspensionResponse, _abc.Awaitable[_cluster_pb2.LiftSuspensionResponse]]:
+        """Lets nodes have the remedies again that are suspended for a code. NOT_FOUND when none is."""
 
     @_abc_1.abstractmethod
     def PauseRecovery(

@@ -55,6 +55,8 @@ class _PhaseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Phase.ValueType
     """The node is gone for good, and is being deleted from the scheduler."""
     PHASE_DEFINING: _Phase.ValueType  # 13
     """The new machine's node is being created, with the definition of the old one."""
+    PHASE_AWAITING_SUCCESSOR: _Phase.ValueType  # 14
+    """The new machine has yet to be ready in the scheduler, so the old one keeps its place in the budget."""
 
 class Phase(_Phase, metaclass=_PhaseEnumTypeWrapper):
     """Where a recovery stands. A phase is stored before its action begins."""
@@ -87,6 +89,8 @@ PHASE_LEAVING: Phase.ValueType  # 12
 """The node is gone for good, and is being deleted from the scheduler."""
 PHASE_DEFINING: Phase.ValueType  # 13
 """The new machine's node is being created, with the definition of the old one."""
+PHASE_AWAITING_SUCCESSOR: Phase.ValueType  # 14
+"""The new machine has yet to be ready in the scheduler, so the old one keeps its place in the budget."""
 Global___Phase: _TypeAlias = Phase  # noqa: Y015
 
 class _Reason:
@@ -193,6 +197,14 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     """Two live machines claim its name."""
     REASON_SWITCHED_OFF: _Reason.ValueType  # 48
     """The scheduler has switched it off, as to save power, so its agent is expected to be silent."""
+    REASON_WRONG_MACHINE: _Reason.ValueType  # 49
+    """Its agent runs on another machine than the scheduler's node of that name, or may."""
+    REASON_REMEDY_UNPROVEN: _Reason.ValueType  # 50
+    """The remedy is being tried for this code on as many nodes as may get it before it has cured one."""
+    REASON_REMEDY_SUSPENDED: _Reason.ValueType  # 51
+    """The remedy has failed for this code on three nodes in a row."""
+    REASON_AWAITING_SUCCESSOR: _Reason.ValueType  # 52
+    """The machine that replaces it is not ready yet."""
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why the planner does something, or does not."""
@@ -295,7 +307,43 @@ REASON_CONTESTED: Reason.ValueType  # 47
 """Two live machines claim its name."""
 REASON_SWITCHED_OFF: Reason.ValueType  # 48
 """The scheduler has switched it off, as to save power, so its agent is expected to be silent."""
+REASON_WRONG_MACHINE: Reason.ValueType  # 49
+"""Its agent runs on another machine than the scheduler's node of that name, or may."""
+REASON_REMEDY_UNPROVEN: Reason.ValueType  # 50
+"""The remedy is being tried for this code on as many nodes as may get it before it has cured one."""
+REASON_REMEDY_SUSPENDED: Reason.ValueType  # 51
+"""The remedy has failed for this code on three nodes in a row."""
+REASON_AWAITING_SUCCESSOR: Reason.ValueType  # 52
+"""The machine that replaces it is not ready yet."""
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
+
+class _AttemptResult:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _AttemptResultEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AttemptResult.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ATTEMPT_RESULT_UNSPECIFIED: _AttemptResult.ValueType  # 0
+    """It is not known."""
+    ATTEMPT_RESULT_CURED: _AttemptResult.ValueType  # 1
+    """The problem is gone."""
+    ATTEMPT_RESULT_FAILED: _AttemptResult.ValueType  # 2
+    """The problem stayed or came back within a day, or the machine did not come back."""
+    ATTEMPT_RESULT_LIFTED: _AttemptResult.ValueType  # 3
+    """It is no attempt. An operator has said that the earlier ones for this code no longer count."""
+
+class AttemptResult(_AttemptResult, metaclass=_AttemptResultEnumTypeWrapper):
+    """What came of a remedy."""
+
+ATTEMPT_RESULT_UNSPECIFIED: AttemptResult.ValueType  # 0
+"""It is not known."""
+ATTEMPT_RESULT_CURED: AttemptResult.ValueType  # 1
+"""The problem is gone."""
+ATTEMPT_RESULT_FAILED: AttemptResult.ValueType  # 2
+"""The problem stayed or came back within a day, or the machine did not come back."""
+ATTEMPT_RESULT_LIFTED: AttemptResult.ValueType  # 3
+"""It is no attempt. An operator has said that the earlier ones for this code no longer count."""
+Global___AttemptResult: _TypeAlias = AttemptResult  # noqa: Y015
 
 class _Excuse:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -359,6 +407,12 @@ class _VerbEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Verb.ValueType],
     """RevokeCertificates."""
     VERB_ENROL: _Verb.ValueType  # 13
     """EnrolmentService.Enrol."""
+    VERB_DRILL: _Verb.ValueType  # 14
+    """DrillNodes."""
+    VERB_UNSUSPEND: _Verb.ValueType  # 15
+    """LiftSuspension."""
+    VERB_DROP: _Verb.ValueType  # 16
+    """It is no order. The aggregator says that it cannot carry out the last RecoverNodes, and why."""
 
 class Verb(_Verb, metaclass=_VerbEnumTypeWrapper):
     """What an operator can order."""
@@ -391,6 +445,12 @@ VERB_REVOKE: Verb.ValueType  # 12
 """RevokeCertificates."""
 VERB_ENROL: Verb.ValueType  # 13
 """EnrolmentService.Enrol."""
+VERB_DRILL: Verb.ValueType  # 14
+"""DrillNodes."""
+VERB_UNSUSPEND: Verb.ValueType  # 15
+"""LiftSuspension."""
+VERB_DROP: Verb.ValueType  # 16
+"""It is no order. The aggregator says that it cannot carry out the last RecoverNodes, and why."""
 Global___Verb: _TypeAlias = Verb  # noqa: Y015
 
 @_typing.final
@@ -495,6 +555,9 @@ class Recovery(_message.Message):
     DOUBTFUL_FIELD_NUMBER: _builtins.int
     DEFINITION_FIELD_NUMBER: _builtins.int
     SEPARATED_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    UNCONFIRMED_STOP_TIME_FIELD_NUMBER: _builtins.int
+    INSTANCE_TYPE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique among recoveries."""
     node: _builtins.str
@@ -508,7 +571,7 @@ class Recovery(_message.Message):
     domain: _builtins.str
     """The node's failure domain. Empty when it has none."""
     counted: _builtins.bool
-    """It takes a place in the budget. One that a person began does not."""
+    """It takes a place in the budget. A person's hold does not."""
     requested: _builtins.bool
     """An operator asked for a repair, so it may end in any mode."""
     remedy: _fault_pb2.Remedy.ValueType
@@ -535,6 +598,8 @@ class Recovery(_message.Message):
     """The last stop may not have happened. It counts as a restart once a new boot shows that it did."""
     separated: _builtins.bool
     """Volcano is told to move its jobs off."""
+    instance_type: _builtins.str
+    """The scheduler's word for the type of machine, which a successor with an unknown name has to share."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]:
         """Each phase that it entered, oldest first. Of more than 64, the first and the latest are kept."""
@@ -575,6 +640,14 @@ class Recovery(_message.Message):
     def definition(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The scheduler's definition of the node, for its replacement. Empty where nodes register themselves."""
 
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
+        """What the repair that is under way is for."""
+
+    @_builtins.property
+    def unconfirmed_stop_time(self) -> _timestamp_pb2.Timestamp:
+        """When a stop was given up whose outcome is unknown. The machine may yet go off, so its start is repeated."""
+
     def __init__(
         self,
         *,
@@ -608,14 +681,137 @@ class Recovery(_message.Message):
         doubtful: _builtins.bool = ...,
         definition: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         separated: _builtins.bool = ...,
+        problems: _abc.Iterable[Global___Problem] | None = ...,
+        unconfirmed_stop_time: _timestamp_pb2.Timestamp | None = ...,
+        instance_type: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clean_time", b"clean_time", "failure", b"failure", "machine", b"machine", "release", b"release", "replace_time", b"replace_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clean_time", b"clean_time", "failure", b"failure", "machine", b"machine", "release", b"release", "replace_time", b"replace_time", "unconfirmed_stop_time", b"unconfirmed_stop_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "boot_id", b"boot_id", "boot_stamp", b"boot_stamp", "checks", b"checks", "clean_time", b"clean_time", "counted", b"counted", "definition", b"definition", "domain", b"domain", "doubtful", b"doubtful", "drained", b"drained", "failure", b"failure", "faults", b"faults", "gpus", b"gpus", "held_level", b"held_level", "id", b"id", "machine", b"machine", "node", b"node", "outcome", b"outcome", "phase", b"phase", "provider_id", b"provider_id", "release", b"release", "remedy", b"remedy", "removed", b"removed", "replace_time", b"replace_time", "replacement", b"replacement", "requested", b"requested", "scheduler_id", b"scheduler_id", "separated", b"separated", "steps", b"steps", "troubles", b"troubles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "boot_id", b"boot_id", "boot_stamp", b"boot_stamp", "checks", b"checks", "clean_time", b"clean_time", "counted", b"counted", "definition", b"definition", "domain", b"domain", "doubtful", b"doubtful", "drained", b"drained", "failure", b"failure", "faults", b"faults", "gpus", b"gpus", "held_level", b"held_level", "id", b"id", "instance_type", b"instance_type", "machine", b"machine", "node", b"node", "outcome", b"outcome", "phase", b"phase", "problems", b"problems", "provider_id", b"provider_id", "release", b"release", "remedy", b"remedy", "removed", b"removed", "replace_time", b"replace_time", "replacement", b"replacement", "requested", b"requested", "scheduler_id", b"scheduler_id", "separated", b"separated", "steps", b"steps", "troubles", b"troubles", "unconfirmed_stop_time", b"unconfirmed_stop_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Recovery: _TypeAlias = Recovery  # noqa: Y015
+
+@_typing.final
+class Problem(_message.Message):
+    """What a repair is for. A trouble with the same code on the same device is the same problem."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    """Such as "xid 79" or "not-ready"."""
+    device: _builtins.str
+    """Empty for the whole machine."""
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        device: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "device", b"device"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Problem: _TypeAlias = Problem  # noqa: Y015
+
+@_typing.final
+class Attempt(_message.Message):
+    """One remedy that was applied to one problem, and what came of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    BOOT_ID_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    RESULT_TIME_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_ID_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    """The node that got it. Empty for an operator's lifting of a suspension."""
+    remedy: _fault_pb2.Remedy.ValueType
+    """REMEDY_RESTART or REMEDY_REPLACE."""
+    boot_id: _builtins.str
+    """The boot that it was to end."""
+    result: Global___AttemptResult.ValueType
+    """Not set until that is known."""
+    successor_id: _builtins.str
+    """For a finished replacement, the scheduler's id of the new node, which shows whether it worked."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When."""
+
+    @_builtins.property
+    def problem(self) -> Global___Problem:
+        """What it was for. Not set for the replacement of a sound machine."""
+
+    @_builtins.property
+    def result_time(self) -> _timestamp_pb2.Timestamp:
+        """Since when it has had this result."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        problem: Global___Problem | None = ...,
+        remedy: _fault_pb2.Remedy.ValueType = ...,
+        boot_id: _builtins.str = ...,
+        result: Global___AttemptResult.ValueType = ...,
+        result_time: _timestamp_pb2.Timestamp | None = ...,
+        successor_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["problem", b"problem", "result_time", b"result_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "node", b"node", "problem", b"problem", "remedy", b"remedy", "result", b"result", "result_time", b"result_time", "start_time", b"start_time", "successor_id", b"successor_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
+
+@_typing.final
+class Suspension(_message.Message):
+    """A remedy that no node gets for a code, until an operator lifts that or it cures one that `recover` repairs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
+    """Such as "xid 79"."""
+    remedy: _fault_pb2.Remedy.ValueType
+    """REMEDY_RESTART or REMEDY_REPLACE."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The three nodes on which it failed."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When it failed on the third."""
+
+    def __init__(
+        self,
+        *,
+        code: _builtins.str = ...,
+        remedy: _fault_pb2.Remedy.ValueType = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "nodes", b"nodes", "remedy", b"remedy", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Suspension: _TypeAlias = Suspension  # noqa: Y015
 
 @_typing.final
 class Step(_message.Message):
@@ -627,12 +823,15 @@ class Step(_message.Message):
     PHASE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    CLOCK_STEP_FIELD_NUMBER: _builtins.int
     phase: Global___Phase.ValueType
     """The phase."""
     reason: Global___Reason.ValueType
     """Why."""
     text: _builtins.str
     """The same for people."""
+    clock_step: _builtins.float
+    """By how many seconds the aggregator's clock has been stepped since. Deadlines allow for that."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """When, by the aggregator's clock."""
@@ -644,10 +843,11 @@ class Step(_message.Message):
         phase: Global___Phase.ValueType = ...,
         reason: Global___Reason.ValueType = ...,
         text: _builtins.str = ...,
+        clock_step: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["phase", b"phase", "reason", b"reason", "text", b"text", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_step", b"clock_step", "phase", b"phase", "reason", b"reason", "text", b"text", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -700,6 +900,9 @@ class Track(_message.Message):
     EPISODE_FIELD_NUMBER: _builtins.int
     REPEATS_FIELD_NUMBER: _builtins.int
     HAS_TWIN_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    MATCHED_BOOT_FIELD_NUMBER: _builtins.int
+    CLOCK_CHANGE_TIME_FIELD_NUMBER: _builtins.int
     scheduler_id: _builtins.str
     """The scheduler's id of the node that this agent belongs to."""
     restarts: _builtins.int
@@ -718,6 +921,8 @@ class Track(_message.Message):
     """The scheduler has heard from its own daemon on this node at some time."""
     has_twin: _builtins.bool
     """Another name has been heard at the same time with its serial number and system UUID, so those say nothing."""
+    matched_boot: _builtins.str
+    """The last boot id on which its agent and the scheduler agreed."""
     @_builtins.property
     def release_time(self) -> _timestamp_pb2.Timestamp:
         """When its last recovery for a trouble ended."""
@@ -764,6 +969,14 @@ class Track(_message.Message):
         its node, its start and the offences that count.
         """
 
+    @_builtins.property
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
+        """The remedies that it has had since its last healthy day, oldest first."""
+
+    @_builtins.property
+    def clock_change_time(self) -> _timestamp_pb2.Timestamp:
+        """When an aggregator took over whose clock cannot be compared with the last one's. Waits start again then."""
+
     def __init__(
         self,
         *,
@@ -787,10 +1000,13 @@ class Track(_message.Message):
         episode: Global___Episode | None = ...,
         repeats: _abc.Iterable[Global___Episode] | None = ...,
         has_twin: _builtins.bool = ...,
+        attempts: _abc.Iterable[Global___Attempt] | None = ...,
+        matched_boot: _builtins.str = ...,
+        clock_change_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "lapse_time", b"lapse_time", "outage_time", b"outage_time", "release_time", b"release_time", "resume_time", b"resume_time", "silent_time", b"silent_time", "unready_time", b"unready_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_change_time", b"clock_change_time", "episode", b"episode", "lapse_time", b"lapse_time", "outage_time", b"outage_time", "release_time", b"release_time", "resume_time", b"resume_time", "silent_time", b"silent_time", "unready_time", b"unready_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode", b"episode", "has_twin", b"has_twin", "lapse_time", b"lapse_time", "listed_boot", b"listed_boot", "outage_time", b"outage_time", "outages", b"outages", "registered", b"registered", "relapses", b"relapses", "release_time", b"release_time", "repaired", b"repaired", "repeats", b"repeats", "replacements", b"replacements", "restarts", b"restarts", "resume_time", b"resume_time", "scheduler_id", b"scheduler_id", "silent_time", b"silent_time", "suspended", b"suspended", "unready_state", b"unready_state", "unready_time", b"unready_time", "waivers", b"waivers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "clock_change_time", b"clock_change_time", "episode", b"episode", "has_twin", b"has_twin", "lapse_time", b"lapse_time", "listed_boot", b"listed_boot", "matched_boot", b"matched_boot", "outage_time", b"outage_time", "outages", b"outages", "registered", b"registered", "relapses", b"relapses", "release_time", b"release_time", "repaired", b"repaired", "repeats", b"repeats", "replacements", b"replacements", "restarts", b"restarts", "resume_time", b"resume_time", "scheduler_id", b"scheduler_id", "silent_time", b"silent_time", "suspended", b"suspended", "unready_state", b"unready_state", "unready_time", b"unready_time", "waivers", b"waivers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -971,10 +1187,13 @@ class Repair(_message.Message):
     REMEDY_FIELD_NUMBER: _builtins.int
     URGENT_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
+    WAITS_FOR_ROOM_FIELD_NUMBER: _builtins.int
     remedy: _fault_pb2.Remedy.ValueType
     """REMEDY_RESTART or REMEDY_REPLACE."""
     urgent: _builtins.bool
-    """Move work off now, without waiting for GPU jobs to end."""
+    """Move work off now, without waiting for jobs to end."""
+    waits_for_room: _builtins.bool
+    """It begins only when the budget has room."""
     @_builtins.property
     def order(self) -> Global___Order:
         """Who asked, and why."""
@@ -985,10 +1204,11 @@ class Repair(_message.Message):
         remedy: _fault_pb2.Remedy.ValueType = ...,
         urgent: _builtins.bool = ...,
         order: Global___Order | None = ...,
+        waits_for_room: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["order", b"order", "remedy", b"remedy", "urgent", b"urgent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["order", b"order", "remedy", b"remedy", "urgent", b"urgent", "waits_for_room", b"waits_for_room"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

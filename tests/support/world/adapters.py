@@ -44,6 +44,9 @@ class Scheduler:
     def standing(self, name):
         return self._view.get(name)
 
+    def created_since(self, time):
+        return [node for node in self._view.values() if node and node.created >= time]
+
     async def run(self, changed):
         self._changed = changed
         self.reconnect()
