@@ -29,7 +29,7 @@ async def run(config: AgentConfig, supervision: Supervision | None = None) -> No
     async def work(runner: Runner) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(runner.run())
-            tasks.create_task(stream.stay_connected(config.aggregator, hello, runner, reboot, keys))
+            tasks.create_task(stream.stay_connected(config.aggregator, hello, runner, reboot, keys, config.host_root))
             supervisor.ready(f"checking {hello.node}")
             while True:
                 if runner.is_working(asyncio.get_running_loop().time()):

@@ -8,9 +8,10 @@ from nodemend_agent import sysfs
 
 def uptime(host_root: Path) -> float | None:
     try:
-        return float(sysfs.text(host_root / "proc/uptime").partition(" ")[0])
+        seconds = float(sysfs.text(host_root / "proc/uptime").partition(" ")[0])
     except ValueError:
         return None
+    return seconds if 0 <= seconds < 2**32 else None
 
 
 def is_young(config: AgentConfig) -> bool:

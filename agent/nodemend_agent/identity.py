@@ -10,7 +10,7 @@ from nodemend.errors import NodemendError
 from nodemend.text import printable
 from nodemend.v1.agent_pb2 import Hello
 from nodemend.v1.fault_pb2 import Machine
-from nodemend_agent import capacity, sysfs
+from nodemend_agent import capacity, namespaces, sysfs
 
 
 def name(config: AgentConfig) -> str:
@@ -42,6 +42,12 @@ def introduce(config: AgentConfig) -> Hello:
         can_reboot=bool(config.reboot_command),
         capacity=capacity.measure(config),
     )
+
+
+def hostname(host_root: Path) -> str:
+    """Empty in a container with a name of its own, which is what it would read even from the host's /proc."""
+    known = _text(host_root / "proc/sys/kernel/hostname") if namespaces.is_shared(host_root, "uts") else ""
+    return "" if known.partition(".")[0] in ("localhost", "(none)") else known  # these come before the real name
 
 
 def _npus(host_root: Path) -> list[int]:

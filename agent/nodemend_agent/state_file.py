@@ -122,7 +122,7 @@ class StateFile:
 
     def _write(self, data: bytes) -> None:
         with self._writing:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)  # the file holds kernel lines
             draft = self._path.with_suffix(".new")
             with draft.open("wb") as file:
                 file.write(data)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import random
 from collections.abc import Iterator
+from pathlib import Path
 
 import grpc
 
@@ -17,9 +18,10 @@ from nodemend.v1 import agent_pb2 as pb
 from nodemend.v1.agent_pb2_grpc import AgentServiceStub
 from nodemend.v1.fault_pb2 import Reading
 from nodemend.values import Address
-from nodemend_agent import capacity
+from nodemend_agent import boot, capacity, identity
 from nodemend_agent.backoff import Backoff
 from nodemend_agent.keys import Keys
+from nodemend_agent.pods import PodFinder
 from nodemend_agent.reboot import Reboot
 from nodemend_agent.report_pacer import ReportPacer
 from nodemend_agent.runner import Runner
@@ -32,20 +34,35 @@ Call = grpc.aio.StreamStreamCall[pb.ConnectRequest, pb.ConnectResponse]
 
 
 async def stay_connected(
-    addresses: str, hello: pb.Hello, runner: Runner, reboot: Reboot | None = None, keys: Keys | None = None
+    addresses: str,
+    hello: pb.Hello,
+    runner: Runner,
+    reboot: Reboot | None = None,
+    keys: Keys | None = None,
+    host_root: Path | None = None,
 ) -> None:
     """To whichever of the aggregators leads. They are tried side by side, so one that hangs delays nothing."""
     # A first report full of pending checks would only make the node's conditions flicker.
     await runner.first_results(FIRST_RESULTS_SECONDS)
-    dialler = _Dialler(hello, runner, reboot or Reboot((), hello.boot_id), keys, failover="," in addresses)
+    dialler = _Dialler(hello, runner, reboot or Reboot((), hello.boot_id), keys, host_root, failover="," in addresses)
     async with asyncio.TaskGroup() as tasks:
         for address in addresses.split(","):
             tasks.create_task(dialler.keep_trying(Address(address)))
 
 
 class _Dialler:
-    def __init__(self, hello: pb.Hello, runner: Runner, reboot: Reboot, keys: Keys | None, *, failover: bool) -> None:
+    def __init__(
+        self,
+        hello: pb.Hello,
+        runner: Runner,
+        reboot: Reboot,
+        keys: Keys | None,
+        host_root: Path | None,
+        *,
+        failover: bool,
+    ) -> None:
         self._hello, self._runner, self._reboot, self._keys = hello, runner, reboot, keys
+        self._host_root, self._pods = host_root, PodFinder(host_root) if host_root else None
         self._options = FAILOVER_OPTIONS if failover else CLIENT_OPTIONS
         self._streams: set[_Stream] = set()
         self._idle = asyncio.Event()
@@ -79,7 +96,7 @@ class _Dialler:
                 else grpc.aio.insecure_channel(address, self._options)
             ) as channel:
                 call = AgentServiceStub(channel).Connect()
-                stream = _Stream(call, self._runner, self._reboot, self._keys, await _greet(call, hello))
+                stream = _Stream(call, self._runner, self._reboot, self._keys, self._pods, await self._greet(call))
                 log.info("connected to the aggregator at %s as %s", address, hello.node)
                 welcomed = True
                 with self._holding(stream):
@@ -91,6 +108,21 @@ class _Dialler:
             return welcomed, describe(error, address, tls=bundle is not None)
         except (TimeoutError, ConnectionError):
             return False, f"the aggregator at {address} sent no welcome"
+
+    async def _greet(self, call: Call) -> pb.Welcome:
+        async with asyncio.timeout(WELCOME_SECONDS):
+            await call.wait_for_connection()
+            request = pb.ConnectRequest(hello=self._hello)
+            if self._host_root:
+                # A machine may get its name from DHCP or cloud-init after the agent has started.
+                request.hello.machine.hostname = identity.hostname(self._host_root)
+                if (uptime := boot.uptime(self._host_root)) is not None:
+                    request.hello.uptime.FromMilliseconds(round(uptime * 1000))
+            await _write(call, request)
+            answer = await call.read()
+        if not isinstance(answer, pb.ConnectResponse) or not answer.HasField("welcome"):
+            raise ConnectionError
+        return answer.welcome
 
     @contextlib.contextmanager
     def _holding(self, stream: "_Stream") -> Iterator[None]:
@@ -109,16 +141,6 @@ class _NewCertificate(Exception):
     """The aggregator learns of one only from a new connection."""
 
 
-async def _greet(call: Call, hello: pb.Hello) -> pb.Welcome:
-    async with asyncio.timeout(WELCOME_SECONDS):
-        await call.wait_for_connection()
-        await _write(call, pb.ConnectRequest(hello=hello))
-        answer = await call.read()
-    if not isinstance(answer, pb.ConnectResponse) or not answer.HasField("welcome"):
-        raise ConnectionError
-    return answer.welcome
-
-
 async def _write(call: Call, request: pb.ConnectRequest) -> None:
     # Reading reports a stream's end, and does it with the aggregator's own words.
     with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
@@ -128,9 +150,12 @@ async def _write(call: Call, request: pb.ConnectRequest) -> None:
 class _Stream:
     """One connection. It starts from nothing, so its first report is the node's whole state."""
 
-    def __init__(self, call: Call, runner: Runner, reboot: Reboot, keys: Keys | None, welcome: pb.Welcome) -> None:
+    def __init__(
+        self, call: Call, runner: Runner, reboot: Reboot, keys: Keys | None, pods: PodFinder | None, welcome: pb.Welcome
+    ) -> None:
         self._call = call
         self._keys = keys
+        self._pods = pods
         self._reboot = reboot
         self._runner = runner
         self.pacer = ReportPacer(welcome)
@@ -172,13 +197,13 @@ class _Stream:
     async def _answer(self, command: pb.Command, news: asyncio.Event) -> None:
         result = pb.CommandResult(id=command.id)
         try:
-            await self._obey(command)
+            await self._obey(command, result)
         except NodemendError as error:
             result.error = printable(str(error))
         self._results.append(result)
         news.set()
 
-    async def _obey(self, command: pb.Command) -> None:
+    async def _obey(self, command: pb.Command, result: pb.CommandResult) -> None:
         match command.WhichOneof("action"):
             case "run_checks" if command.run_checks.wait:
                 await self._runner.run_afresh(command.run_checks.checks)
@@ -192,6 +217,10 @@ class _Stream:
                 await self._reboot.end(command.reboot.boot_id)
             case "renew" if self._keys:
                 await self._keys.renew(command.renew.chain)
+            case "find_jobs":
+                verdicts = await self._pods.running(command.find_jobs.ids) if self._pods else {}
+                for uid, running in verdicts.items():
+                    (result.running_jobs if running else result.ended_jobs).append(uid)
             case _:
                 raise NodemendError("this agent is too old to know the command")
 

@@ -16,6 +16,7 @@ CONDITIONS = 32  # of one check
 LABELS = 64
 FEATURES = 64
 NPUS = 64
+PODS = 1000  # in one FindJobsCommand
 KERNEL_LINES = 21  # of one finding
 TEXT = 512  # characters; longer text is cut, not refused
 NAME = 253  # what Kubernetes allows

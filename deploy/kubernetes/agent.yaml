@@ -54,7 +54,7 @@ spec:
       tolerations: [{operator: Exists}]
       priorityClassName: system-node-critical
       automountServiceAccountToken: false
-      # nvidia-smi lists only processes of its own pid namespace, and a busy GPU would pass for idle.
+      # Without it, the agent cannot prove that a GPU is idle, or that a pod has only its pause container left.
       hostPID: true
       # DCGM's host engine listens on the host's loopback.
       hostNetwork: true

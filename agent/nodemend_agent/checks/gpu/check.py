@@ -114,11 +114,12 @@ class Gpus(Check):
         if self._inventory.renumbered and not survey.rows and not host.in_job:
             advice = "allow it /dev/nvidia* in its container or device cgroup"
             return self._result(survey.verdicts, problem=f"this process has no access to any GPU; {advice}")
-        return await self._inspect(survey)
+        return await self._inspect(survey, host)
 
-    async def _inspect(self, survey: smi.Survey) -> Result:
+    async def _inspect(self, survey: smi.Survey, host: Host) -> Result:
         """Asks for the details of the GPUs that are listed."""
         running: Counter[str] | None = None
+        unproven: set[str] = set()
         problem = ""
         try:
             if survey.rows:
@@ -127,12 +128,21 @@ class Gpus(Check):
                 smi.merge(survey.verdicts, remaps or {})
                 apps = ["--query-compute-apps=gpu_uuid,pid", csv]
                 running = await ask(self._smi, apps, lambda text: smi.processes(text, survey.prose))
-                smi.merge(survey.verdicts, await ask(self._smi, ["-q", "-x"], smi.details) or {})
+                if xml := await ask(
+                    self._smi, ["-q", "-x"], lambda text: (smi.details(text), smi.not_provably_idle(text))
+                ):
+                    verdicts, unproven = xml
+                    smi.merge(survey.verdicts, verdicts)
         except CannotRun as error:
             problem = str(error)
         result = self._result(survey.verdicts, problem, fabric_starts=await self._fabric.excuse(survey))
         self._rebooted = self._rebooted and bool(problem)
-        return dataclasses.replace(result, readings=[_reading(gpu, row, running) for gpu, row in survey.rows.items()])
+        # The planner takes zeros for the end of a job, which may just as well be on a GPU that has no reading.
+        listed = {gpu.address for gpu in survey.rows}
+        unlisted = (host.bound_to("nvidia") | host.passed_through | self._inventory.known.keys()) - listed
+        provable = listed - unproven if host.sees_all_processes and not (unlisted or problem) else set()
+        readings = [_reading(gpu, row, running, provable=gpu.address in provable) for gpu, row in survey.rows.items()]
+        return dataclasses.replace(result, readings=readings)
 
     def _result(self, verdicts: smi.Verdicts, problem: str = "", *, fabric_starts: bool = False) -> Result:
         found = [state("gpu", code, at, message) for (at, code), message in verdicts.items() if message]
@@ -172,13 +182,14 @@ class Gpus(Check):
         )
 
 
-def _reading(gpu: Gpu, row: dict[str, str], running: Counter[str] | None) -> pb.Reading:
+def _reading(gpu: Gpu, row: dict[str, str], running: Counter[str] | None, *, provable: bool) -> pb.Reading:
+    count = None if running is None or not gpu.uuid else running[gpu.uuid]
     return pb.Reading(
         gpu=pb.GpuReading(
             gpu=gpu.message(),
             model=printable(row.get("name", "")),
             driver=printable(row.get("driver_version", "")),
             temperature=smi.temperature(row.get("temperature.gpu", "")),
-            processes=None if running is None or not gpu.uuid else running[gpu.uuid],
+            processes=count if count or provable else None,
         )
     )

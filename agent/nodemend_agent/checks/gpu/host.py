@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from nodemend_agent import sysfs
+from nodemend_agent import namespaces, sysfs
 from nodemend_agent.checks.gpu import identity
 from nodemend_agent.threads import in_thread
 
@@ -24,6 +24,8 @@ class Host:
     hidden: int
     """How many GPUs nvidia-smi may leave out because this process has no access to them."""
     in_job: bool
+    sees_all_processes: bool
+    """nvidia-smi lists only those of its own PID namespace."""
     switched: bool
     """Whether the driver has NVSwitches. It has none from NVLink 5 on, where they are not on the PCI bus."""
 
@@ -56,6 +58,7 @@ def _read(root: Path) -> Host:
         data_centre={at for at in drivers if _is_for_computing(root / "sys/bus/pci/devices" / at)},
         hidden=_hidden(root, list(drivers.values()).count("nvidia"), in_job=in_job),
         in_job=in_job,
+        sees_all_processes=namespaces.is_shared(root, "pid"),
         switched=any((root / "proc/driver/nvidia-nvswitch/devices").glob("*")),
     )
 

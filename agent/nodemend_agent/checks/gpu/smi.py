@@ -171,6 +171,20 @@ def processes(text: str, banner: Collection[str] = ()) -> Counter[str] | None:
     return Counter(row["gpu_uuid"] for row in rows)
 
 
+def not_provably_idle(text: str) -> set[str]:
+    """From `nvidia-smi -q -x`, the addresses of the GPUs that may have work besides the listed compute processes.
+
+    The list leaves out graphics processes and virtual machines, and under MIG it needs privileges to be whole.
+    """
+    return {
+        address(gpu.get("id", ""))
+        for gpu in _document(text).iterfind("gpu")
+        if _is_partitioned(gpu)
+        or gpu.find("processes/process_info") is not None
+        or _word(gpu.findtext("processes", "")) not in ("", "none")
+    }
+
+
 def mig_modes(text: str) -> tuple[dict[int, bool], list[str]]:
     """Whether each GPU is in MIG mode, by index, and the prose around that answer."""
     rows, prose = _rows(text, ("index", "mode"))
@@ -207,9 +221,7 @@ def _fabric(gpu: ElementTree.Element) -> dict[str, str]:
     state, status = gpu.findtext("fabric/state", "").strip(), gpu.findtext("fabric/status", "").strip()
     fine = {"fabric-stuck": "", "fabric-failed": ""}
     # MIG does not use NVLink, and the host of virtual GPUs registers a GPU only for a virtual machine that needs it.
-    in_mig_mode = _word(gpu.findtext("mig_mode/current_mig", "")) == "enabled"
-    hosts_vgpus = _word(gpu.findtext("gpu_virtualization_mode/virtualization_mode", "")) == "host vgpu"
-    if in_mig_mode or hosts_vgpus or _word(state) == "not supported":
+    if _is_partitioned(gpu) or _word(state) == "not supported":
         return fine
     if _word(state) in ("in progress", "not started"):
         advice = "start nvidia-fabricmanager, or read its log if it is running"
@@ -222,6 +234,11 @@ def _fabric(gpu: ElementTree.Element) -> dict[str, str]:
     if _NO_VALUE.fullmatch(_word(status)) or _is_piece_of("success", _word(status)):
         return {"fabric-stuck": ""}
     return fine | {"fabric-failed": f"the GPU's registration with the NVLink fabric failed: {status}"}
+
+
+def _is_partitioned(gpu: ElementTree.Element) -> bool:
+    in_mig_mode = _word(gpu.findtext("mig_mode/current_mig", "")) == "enabled"
+    return in_mig_mode or _word(gpu.findtext("gpu_virtualization_mode/virtualization_mode", "")) == "host vgpu"
 
 
 def _word(cell: str) -> str:

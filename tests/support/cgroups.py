@@ -1,0 +1,43 @@
+"""Pods' cgroups under a made-up host root, as a kubelet and its runtime lay them out."""
+
+# Each is the hierarchy, and the path of a container's cgroup in it.
+LAYOUTS = {
+    "systemd": ("", "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{uid_}.slice/cri-{id}.scope"),
+    "guaranteed": ("", "kubepods.slice/kubepods-pod{uid_}.slice/crio-{id}.scope/container"),
+    "k3s": ("", "kubepods/besteffort/pod{uid}/{id}"),
+    "kind": ("", "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod{uid_}.slice/cri-{id}.scope"),
+    "v1": ("cpu,cpuacct", "kubepods/burstable/pod{uid}/{id}"),
+    "v1 with a cgroup root": ("memory", "site/pods/kubepods/pod{uid}/{id}"),
+}
+
+
+class Cgroups:
+    def __init__(self, machine, layout="systemd"):
+        self._machine = machine
+        hierarchy, self._pattern = LAYOUTS[layout]
+        self._top = machine.root / "sys/fs/cgroup" / hierarchy
+        if not hierarchy:
+            machine.write("sys/fs/cgroup/cgroup.controllers", "cpu memory pids\n")
+
+    def container(self, uid, *pids, name="work"):
+        """With no pids, its processes have ended. It gives the cgroup."""
+        cgroup = self._top / self._pattern.format(uid=uid, uid_=uid.replace("-", "_"), id=name)
+        cgroup.mkdir(parents=True, exist_ok=True)
+        for parent in cgroup.relative_to(self._top).parents:
+            (self._top / parent / "cgroup.procs").touch()
+        (cgroup / "cgroup.procs").write_text("".join(f"{pid}\n" for pid in pids))
+        for pid in pids:
+            self._machine.write(f"proc/{pid}/cgroup", f"0::/../../{cgroup.relative_to(self._top)}\n")
+        return cgroup
+
+    def sandbox(self, uid, pid):
+        self.container(uid, pid, name="sandbox")
+        self._machine.write(f"proc/{pid}/comm", "pause\n")
+        self._machine.write(f"proc/{pid}/cmdline", "/pause\0")
+
+
+def confine(machine, kind):
+    """As if the agent ran in a `pid` or `uts` namespace of its own."""
+    link = machine.root / "proc/self/ns" / kind
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(f"{kind}:[4026532999]")
