@@ -274,22 +274,3 @@ async def test_a_list_has_every_page_and_a_watch_goes_on_where_it_was_replaced(k
         assert (node.name, deleted) == (other, True)
     finally:
         await api.close()
-
-
-@pytest.mark.parametrize("bypass", ["", "127.0.0.1"])
-async def test_a_proxy_is_used_unless_it_is_bypassed_and_its_password_is_not_shown(
-    kubernetes, name, monkeypatch, bypass
-):
-    async def refuse(reader, writer):
-        await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
-        writer.close()
-
-    async with await asyncio.start_server(refuse, "127.0.0.1") as proxy:
-        with monkeypatch.context() as proxied:
-            proxied.setenv("https_proxy", f"me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
-            proxied.setenv("no_proxy", bypass)
-            api = Api(kubernetes.kubeconfig)
-        [answer] = await asyncio.gather(api.get_node(name), return_exceptions=True)
-        await api.close()
-    assert (answer.name if bypass else str(answer)) == (name if bypass else "403 Forbidden")

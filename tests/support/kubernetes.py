@@ -14,7 +14,7 @@ SERVICE_ACCOUNT = "system:serviceaccount:nodemend:nodemend-aggregator"
 
 
 class Kubernetes:
-    def __init__(self, folder):
+    def __init__(self, folder, *apiserver_flags):
         etcd, apiserver, self._kubectl = map(lab_program, ["etcd", "kube-apiserver", "kubectl"])
         self.folder = folder
         authority = trustme.CA()
@@ -54,6 +54,7 @@ class Kubernetes:
                 *("--service-account-key-file=tls.key", "--service-account-signing-key-file=tls.key"),
                 *("--service-account-issuer=https://127.0.0.1", "--service-cluster-ip-range=10.96.0.0/24"),
                 *("--audit-policy-file=audit.json", "--audit-log-path=audit.log", "--allow-privileged"),
+                *apiserver_flags,
             ],
             folder / "apiserver.log",
             cwd=folder,

@@ -1,21 +1,22 @@
-"""Requests to the API server. lightkube reads the kubeconfig; its own client takes several times the CPU for a call."""
+"""Requests to the API server."""
 
 import contextlib
-import urllib.parse
-import urllib.request
+import os
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import aiohttp
-import httpx2
-import lightkube
 import msgspec
-from lightkube.config import client_adapter
+import yaml
+from aiohttp_socks import ProxyConnector
 
 from nodemend import __version__
 from nodemend.adapters import AdapterError
 from nodemend.errors import ConfigError
 from nodemend.text import printable
+from nodemend_adapters.kubernetes import kubeconfig, proxies
+from nodemend_adapters.kubernetes.credentials import Credentials
 from nodemend_adapters.kubernetes.objects import Status
 
 PATIENCE = aiohttp.ClientTimeout(connect=10, sock_read=10)
@@ -42,21 +43,19 @@ def refusal(status: Status) -> KubeError:
 
 
 class Http:
-    def __init__(self, kubeconfig: Path | None) -> None:
+    def __init__(self, file: Path | None) -> None:
         """Without a kubeconfig, the pod's service account. Nothing is contacted yet."""
         try:
-            file = lightkube.KubeConfig
-            config = (file.from_file(kubeconfig) if kubeconfig else file.from_service_account()).get()
-            assert config
-            settings = client_adapter.ConnectionParams().httpx_params(config)
-            server = urllib.parse.urlsplit(settings["base_url"])
-        except Exception as error:  # lightkube lets out whatever a malformed file happens to cause
-            source = f"kubernetes.kubeconfig: cannot use {kubeconfig}" if kubeconfig else "kubernetes: not in a pod"
+            cluster, user = kubeconfig.read(file) if file else kubeconfig.of_this_pod()
+            if not cluster.server.startswith(("https://", "http://")):
+                raise ValueError("the cluster's server must start with https:// or http://")
+            self._proxy = proxies.choose(cluster.server, cluster.proxy_url, os.environ)
+            self._credentials = Credentials(cluster, user)
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            source = f"kubernetes.kubeconfig: cannot use {file}" if file else "kubernetes: not in a pod"
             raise ConfigError(printable(f"{source}: {' '.join(str(error).split())}")) from None
-        self._server, self._tls, self._auth = server.geturl().rstrip("/"), settings["verify"], settings["auth"]
-        self._proxy = _proxy(server)
+        self._server = cluster.server.rstrip("/")
         self._session: aiohttp.ClientSession | None = None
-        self._credentials: dict[str, str] | None = None
 
     async def close(self) -> None:
         if self._session:
@@ -73,26 +72,27 @@ class Http:
         patience: aiohttp.ClientTimeout = PATIENCE,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Whatever goes wrong, also within the block, is a KubeError."""
-        self._session = session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, keepalive_timeout=IDLE_SECONDS),
-            headers={"User-Agent": f"nodemend/{__version__}"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=self._proxy,
-        )
         url, data = f"{self._server}/{path}", None if body is None else msgspec.json.encode(body)
         try:
-            for refused in (False, True):
-                if refused or self._credentials is None:
-                    self._credentials = await self._sign_in(refused)
-                headers = {"Content-Type": content_type, **self._credentials}
-                async with session.request(
-                    method, url, params=query, data=data, headers=headers, timeout=patience, allow_redirects=False
+            self._session, refused = self._session or self._new_session(), None
+            while True:
+                credential = await self._credentials.get(refused)
+                async with self._session.request(
+                    method,
+                    url,
+                    params=query,
+                    data=data,
+                    headers={"Content-Type": content_type, **credential.headers},
+                    ssl=credential.tls,
+                    timeout=patience,
+                    allow_redirects=False,
                 ) as response:
                     if response.status < 300:
                         yield response
                         return
                     if response.status != 401 or refused:
                         raise await _failure(response)
+                refused = credential
         except KubeError:
             raise
         except aiohttp.ClientResponseError as error:  # its text has the proxy's URL, with any password
@@ -100,25 +100,15 @@ class Http:
         except Exception as error:  # a credential plugin, or a proxy that answers in the server's place, can cause any
             raise KubeError(str(error) or type(error).__name__) from None
 
-    async def _sign_in(self, refused: bool) -> dict[str, str]:
-        """After a refusal, lightkube reads a token file again, or runs the credential plugin again."""
-        request = httpx2.Request("GET", self._server)
-        if self._auth:
-            async with contextlib.aclosing(self._auth.async_auth_flow(request)) as flow:
-                await anext(flow)
-                if refused:
-                    with contextlib.suppress(StopAsyncIteration):
-                        await flow.asend(httpx2.Response(401))
-        return {"Authorization": request.headers["Authorization"]} if self._auth else {}
-
-
-def _proxy(server: urllib.parse.SplitResult) -> str | None:
-    """Looked up once. aiohttp would do it for each request, in a thread."""
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(server.scheme) or proxies.get("all")
-    if not proxy or any(map(urllib.request.proxy_bypass, [server.netloc, server.hostname or ""])):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    def _new_session(self) -> aiohttp.ClientSession:
+        socks = self._proxy if self._proxy and self._proxy.startswith("socks5") else None
+        pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": IDLE_SECONDS}
+        return aiohttp.ClientSession(
+            connector=ProxyConnector.from_url(socks, rdns=True, **pool) if socks else aiohttp.TCPConnector(**pool),
+            headers={"User-Agent": f"nodemend/{__version__}"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=None if socks else self._proxy,
+        )
 
 
 async def _failure(response: aiohttp.ClientResponse) -> KubeError:
