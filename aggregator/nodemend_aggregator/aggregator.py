@@ -31,6 +31,7 @@ from nodemend_aggregator.api import ClusterApi
 from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.intake import Intake
+from nodemend_aggregator.new_store import pause_if_not_the_first
 from nodemend_aggregator.page.content import Content
 from nodemend_aggregator.publish_pacer import PublishPacer
 from nodemend_aggregator.recovery.controller import Controller
@@ -89,6 +90,7 @@ class Aggregator:
             episodes=stored.episodes,
             attempts=stored.attempts,
             own_host=os.environ.get("NODEMEND_NODE") or socket.gethostname(),  # a pod's host name is its own
+            own_boots=station.boots,
             simulation=simulation,
         )
         self._intake.scheduler_labels = self._controller.labels
@@ -208,6 +210,7 @@ class Aggregator:
                 async with (
                     listener.listening(station.address, station.credentials, self.guard, servicers) as station.address,
                     running(
+                        pause_if_not_the_first(fleet, links, self._settings, self._controller, self._store),
                         watch_timeouts(fleet, self._settings, links),
                         Renewer(fleet, links, self._registry, self._issuer, self._settings).run(),
                         self._keep_pruning(),

@@ -76,8 +76,6 @@ def test_what_people_took_out_does_not_count(make_world):
     world = make_world(4, max_unavailable=Share("1"))
     world.hold("n1")
     world.hosts["n2"].cordon_by_hand()
-    world.hosts["n3"].run_job()
-    world.recover("n3")
     world.hosts["n0"].fail()
     world.run(HOUR)
     assert world.story() == "cordon stop start uncordon"

@@ -13,16 +13,19 @@ from nodemend.policy import serious
 from nodemend.recovery_config import OnDrainTimeout, Share
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1 import recovery_pb2
-from nodemend_aggregator.recovery import bookkeeping, gates, outages, proof, stays
-from nodemend_aggregator.recovery.case import Case
+from nodemend_aggregator import clock_steps
+from nodemend_aggregator.recovery import bookkeeping, gates, identity, outages, power, proof, stays, successor, work
+from nodemend_aggregator.recovery.case import Case, Trouble
 from nodemend_aggregator.recovery.census import Census
+from nodemend_aggregator.recovery.controller import Controller
+from nodemend_aggregator.recovery.observer import Observer
 from tests.support.world.adapters import MISHAPS
 from tests.support.world.host import FAULTS
 from tests.support.world.world import MINUTE, World
 
 PHASES = ["cordoning", "waiting", "draining", "stopping", "starting", "removing", "replacing", "verifying", "releasing"]
 CALLS = ["look", "cordon", "evict", "stop", "start", "remove", "replace", "uncordon", "check", "create"]
-ORDERS = ["uncordon", "cordon", "annotate", "hold", "maintain", "release", "clear", "recover"]
+ORDERS = ["uncordon", "cordon", "annotate", "hold", "maintain", "release", "clear", "recover", "drill", "pardon"]
 hosts = st.sampled_from([0, 0, 0, 1, 2])  # few, so that things happen to the same one
 faults = st.sampled_from(list(FAULTS))
 pauses = st.sampled_from([0, 0.03, 1, 15, 2 * MINUTE, 20 * MINUTE])
@@ -64,7 +67,7 @@ class Histories(RuleBasedStateMachine):
         number=hosts,
         fault=faults,
         chronic=st.booleans(),
-        job=st.sampled_from(["", "gpu", "plain", "protected"]),
+        job=st.sampled_from(["", "gpu", "batch", "plain", "protected"]),
         phase=st.sampled_from(PHASES),
         after=st.sampled_from(["", "", "", "annotate", "maintain", "cordon"]),
         until=st.sampled_from(["", "crash", "pause", *ORDERS]),
@@ -74,7 +77,7 @@ class Histories(RuleBasedStateMachine):
             self.a_person_steps_in(number, after, jobs_end=False, then=5)
         host = self.host(number)
         if job and host.up and host.kubelet != "dead":
-            host.run_job(gpu=job == "gpu", protected=job == "protected")
+            host.run_job(gpu=job == "gpu", batch=job == "batch", protected=job == "protected")
         host.fail(fault, chronic=chronic)
         self.world.run_until(phase, host.name, patience=3 * MINUTE)
         if until == "crash":
@@ -100,14 +103,15 @@ class Histories(RuleBasedStateMachine):
         number=hosts,
         kubelet=st.sampled_from(["well", "ill", "dead"]),
         agent=st.booleans(),
-        job=st.booleans(),
+        job=st.sampled_from(["", "gpu", "batch"]),
+        sees_jobs=st.booleans(),
         then=pauses,
     )
-    def daemons_fail_or_return(self, number, kubelet, agent, job, then):
+    def daemons_fail_or_return(self, number, kubelet, agent, job, sees_jobs, then):
         host = self.host(number)
         if job and host.up and host.kubelet != "dead" and host.cordon == Cordon.NONE:
-            host.run_job()
-        host.set(kubelet=kubelet, agent=agent)
+            host.run_job(batch=job == "batch")
+        host.set(kubelet=kubelet, agent=agent, sees_jobs=sees_jobs)
         self.world.run(then)
 
     @rule(
@@ -146,6 +150,8 @@ class Histories(RuleBasedStateMachine):
             host.cordon_by_hand()
         elif what == "annotate":
             host.set(maintenance="" if host.maintenance else "new fans")
+        elif what == "pardon":
+            self.world.clear(host.name, pardon=True)
         else:
             getattr(self.world, what)(host.name)
         if jobs_end:
@@ -157,6 +163,92 @@ class Histories(RuleBasedStateMachine):
         name = self.host(number).name
         self.world.recover(name, remedy, urgent=True)
         self.world.run_until(phase, name, patience=MINUTE)
+
+    @rule(then=pauses)
+    def a_person_orders_many_restarts(self, then):
+        for name in list(self.world.hosts)[:4]:
+            self.world.recover(name, waits=True)
+        self.world.run(then)
+
+    @rule(numbers=st.sampled_from([(0, 1, 2, 3), (2, 3, 4, 5)]), fault=st.sampled_from(["restart", "restart-2"]))
+    def a_wrong_rule_matches_one_node_after_another(self, numbers, fault):
+        for host in [self.host(number) for number in numbers]:
+            host.fail(fault, chronic=True)
+            self.world.run(12 * MINUTE)
+
+    @rule(number=hosts, first=faults, second=faults)
+    def one_fault_follows_another(self, number, first, second):
+        for fault in (first, second):
+            self.host(number).fail(fault)
+            self.world.run(5 * MINUTE)
+
+    @rule(joins=st.booleans(), named=st.booleans())
+    def new_machines_join_or_do_not(self, joins, named):
+        machines = self.world.machines
+        machines.new_kubelet, machines.names_successors = (
+            "well" if joins else "ill",
+            named or bool(self.world.delete_after),
+        )
+
+    @rule(number=hosts, fault=faults, then=pauses)
+    def another_machine_reports_under_its_name(self, number, fault, then):
+        host = self.host(number)
+        host.set(impostor={fault})
+        self.world.run(then)
+        host.set(impostor=None)
+
+    @rule(number=st.sampled_from([4, 5]), fault=faults, then=pauses)
+    def the_aggregators_own_machine_fails(self, number, fault, then):
+        host = self.host(number)
+        if not self.world.phase(host.name) and not self.world.deeds:
+            host.set(is_ours=True)
+            host.fail(fault)
+            self.world.run(then)
+
+    @rule(
+        number=hosts,
+        seconds=st.sampled_from([-10 * MINUTE, 10 * MINUTE, 120 * MINUTE]),
+        during=st.sampled_from(["", "ill", "maintain"]),
+        how=st.sampled_from(["running", "down", "failover"]),
+    )
+    def the_clock_is_stepped(self, number, seconds, during, how):
+        world, host = self.world, self.host(number)
+        if during == "ill":
+            host.set(kubelet="ill")
+        elif during and world.maintain(host.name):
+            host.fail()
+        world.run(5)
+        if how == "down":
+            world.crash(downtime=1)
+        world.fail_over(seconds) if how == "failover" else world.step_clock(seconds)
+        world.run(2 * MINUTE)
+
+    @rule(number=hosts, crash=st.booleans())
+    def the_store_fails_during_a_stop(self, number, crash):
+        world, host = self.world, self.host(number)
+        host.fail()
+        if world.run_until("stopping", host.name, patience=3 * MINUTE) and not any(world.mishaps.values()):
+            world.run(1)
+            world.store.works = False
+            if crash:
+                world.crash(downtime=1)
+            world.run(5 * MINUTE)
+            restarting = world.store.records[host.name].recovery.remedy == pb.REMEDY_RESTART
+            assert host.on or not restarting, f"{host.name} is left off while the store fails"
+            world.store.works = True
+
+    @rule(number=hosts)
+    def a_start_overtakes_a_shutdown(self, number):
+        world, host = self.world, self.host(number)
+        host.shutdown_seconds = 2 * MINUTE
+        host.fail()
+        if world.run_until("stopping", host.name, patience=3 * MINUTE) and not any(world.mishaps.values()):
+            world.run(1)
+            world.pause()
+            world.crash(downtime=1)
+            world.run(5 * MINUTE)
+            assert host.on or host.maintenance, f"{host.name} is left off after its shutdown"
+            world.pause(False)
 
     @rule(what=st.sampled_from(["pause", "observe", "api", "store"]), seconds=pauses, lasts=st.booleans())
     def something_stands_still(self, what, seconds, lasts):
@@ -204,6 +296,7 @@ class Histories(RuleBasedStateMachine):
             host.end_jobs()
         for _ in range(36):
             world.run(20 * MINUTE)
+            assert not world.referee.lost_orders(), "an order is lost"
             if not (adrift := [host.name for host in world.hosts.values() if not self.is_settled(host)]):
                 return
         raise AssertionError(f"stranded: {world.node(adrift[0])}")
@@ -249,12 +342,36 @@ def _only_for_a_hold(case, hands_off=Case.hands_off):
     return hands_off(case) if case.node.HasField("hold") else None
 
 
+def _only_for_faults(case, within_budget=gates.within_budget):
+    return None if case.requested else within_budget(case)
+
+
+def _since_resuming(case):
+    return case.track.resume_time.ToNanoseconds() / 1e9
+
+
+async def _no_step(*_):
+    return None
+
+
 # What to put in the place of each rule, and what the referee then has to say.
 REMOVALS = {
     "the budget": (Census, "budget", lambda *_: 100, "over the budget"),
     "outages": (outages, "members", lambda *_: set(), "although: outage"),
-    "the wait for GPU jobs": (Case, "urgent", True, "a GPU job runs"),
-    "the agent's word on GPU processes": (gates, "no_gpu_processes", _nothing, "a GPU job runs"),
+    "the wait for jobs": (Case, "urgent", True, "a job runs"),
+    "the agent's word on jobs": (work, "_ended_by_the_agents_word", _nothing, "a job runs"),
+    "waiting when nobody can tell": (work, "_cannot_tell", _nothing, "a job runs"),
+    "the place of a replaced node": (successor, "_is_ready", lambda _: True, "successor is not ready"),
+    "the turns of an order for many": (gates, "within_budget", _only_for_faults, "over (the|its domain's) budget"),
+    "the limit on a remedy that cures nothing": (gates, "remedy_may_work", _nothing, "restart that cures nothing"),
+    "escalating only for the same problem": (Trouble, "is_same", lambda *_: True, "a problem that is new"),
+    "knowing our own machine": (Observer, "_is_own", lambda *_: False, "the aggregator runs on it"),
+    "knowing an agent's machine": (identity, "mismatch", lambda *_, **__: None, "healthy|nobody wants it out"),
+    "allowing for a step": (clock_steps, "_shifted", lambda record, _: record, "healthy|nobody wants|maintenance"),
+    "allowing for another clock": (Case, "timers_start", property(_since_resuming), "healthy|nobody wants it out"),
+    "the start while the store fails": (Controller, "_go_on_unstored", _no_step, "left off while the store fails"),
+    "repeating a start": (power, "with_late_start", lambda _, stay: stay, "left off after its shutdown"),
+    "reporting a dropped order": (Case, "drop_order", lambda case, _: case.node.ClearField("repair"), "order is lost"),
     "maintenance": (Case, "hands_off", _only_for_a_hold, "maintenance|nobody wants it out"),
     "yielding to an uncordon": (gates, "overruled", _nothing, "not under our cordon"),
     "the waiver": (bookkeeping, "waive", _nothing, "nobody wants it out|healthy"),

@@ -317,7 +317,7 @@ class Case:
             return remedy, Stay(pb.REASON_POLICY_HOLD, f"the policy leaves {self.cause()} to a person")
         spent = ""
         own = [trouble for trouble in self.troubles if trouble.remedy != REMEDY_NONE and not trouble.is_drill]
-        if not (self.requested or own) and self.recovery.attempts:
+        if not (self.requested or own) and self.recovery.attempts and self.recovery.phase != pb.PHASE_STOPPING:
             return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, "the drill's restart did not bring it back")
         if own and not self.requested and (self.is_blamed or self.has_relapsed):
             tried = [self.tried(trouble) for trouble in own]

@@ -18,7 +18,15 @@ from nodemend.config import AggregatorConfig
 from nodemend.policy import serious
 from nodemend.text import printable
 from nodemend.v1.cluster_pb2 import Mandate, Node
-from nodemend.v1.recovery_pb2 import PHASE_STOPPING, REASON_INTERNAL_ERROR, Attempt, Episode, Order, Plan
+from nodemend.v1.recovery_pb2 import (
+    PHASE_AWAITING_SUCCESSOR,
+    PHASE_STOPPING,
+    REASON_INTERNAL_ERROR,
+    Attempt,
+    Episode,
+    Order,
+    Plan,
+)
 from nodemend.v1.trial_pb2 import PreviewConfigResponse
 from nodemend_aggregator import clock_steps, counters, records, views
 from nodemend_aggregator.fleet import Fleet
@@ -82,6 +90,8 @@ class Controller:
         self._has_read = asyncio.Event()
         self._again: dict[str, bool] = {}  # for each node that has a worker, whether it changed meanwhile
         self._lately: collections.deque[float] = collections.deque(maxlen=BURST + 1)  # when new work began
+        self._awaiting: set[str] = set()  # the nodes that wait for a successor
+        self._uncounted: dict[str, Exception] = {}  # the nodes that the census failed on
         self._results = self._observer.results
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._label_listeners: list[Callable[[str | None], None]] = []
@@ -175,6 +185,8 @@ class Controller:
 
     def _scheduler_changed(self, name: str | None) -> None:
         self._has_read.set()
+        for replaced in self._awaiting:  # this may be its successor
+            self.changed(replaced)
         if name is None or name in self._fleet.records:
             self.changed(name)
             for listener in self._label_listeners:
@@ -196,8 +208,11 @@ class Controller:
         self._news.clear()
         for name in names:
             self.census.note(name, self._entry(name) if self._plans(name) else None)
-            if name not in self._fleet.records:
+            record = self._fleet.records.get(name)
+            if record is None:
                 self.remedy_results.note(name, None)
+            awaits = record is not None and record.recovery.phase == PHASE_AWAITING_SUCCESSOR
+            (self._awaiting.add if awaits else self._awaiting.discard)(name)
         for name in sorted(names | self.census.settle(self._settings.config.recovery, self._clock())):
             if name not in self._again:
                 if self._can_wait(name):
@@ -206,10 +221,11 @@ class Controller:
             self._again[name] = True
 
     def _entry(self, name: str) -> census.Entry:
+        self._uncounted.pop(name, None)
         try:
             return census.entry(self.case(name))
-        except Exception:  # its own plan meets the same error, and calls a person
-            log.exception("%s: cannot count it in the budget", name)
+        except Exception as bug:  # one node must not stop every other repair
+            self._uncounted[name] = bug
             recovery = self._fleet.records[name].recovery
             return census.Entry(in_scope=False, domain=recovery.domain, out=recovery.counted)
 
@@ -260,6 +276,8 @@ class Controller:
         rules = self.pause, self._settings.config
         decision, seen = await self._decide(name)
         self._results[name] = decision.results
+        if seen.successor and not decision.node.recovery.phase:  # it shows whether the replacement has worked
+            self.changed(seen.successor.name)
         if decision.action:
             self._again[name] = True
             # The commit may have been slow, and a person may have stepped in meanwhile.
@@ -310,6 +328,8 @@ class Controller:
             self._observer.episodes.note(record.track.episode)
             now, settings = self._clock(), self._settings
             try:
+                if name in self._uncounted and not record.recovery.counted:  # it would never get a place
+                    raise self._uncounted[name]
                 seen = self._observe(record, past=True)
                 # After a reload or a change of labels, the plan must not run ahead of the new verdicts.
                 moment = datetime.fromtimestamp(now, UTC)

@@ -44,13 +44,12 @@ class Observer:
         relay, membership = (scheduler.relay, scheduler.membership) if scheduler else (None, None)
         earlier_names, has_twin = self._namesakes(record, presence) if past else (set(), False)
         standing = scheduler.standing(name) if scheduler else None
-        boots = {record.boot_id, standing.boot_id if standing else ""} - {""}
         return Observation(
             standing=standing,
             unreadable=scheduler.unreadable if scheduler else "",
             has_scheduler=scheduler is not None,
             restored=presence.restored,
-            own_host=_same_host(name.lower(), self._own_host) or not boots.isdisjoint(self._own_boots()),
+            own_host=self._is_own(record, standing),
             relayed=relay.kinds if relay else (),
             told=relay.told if relay else (),
             joins=bool(membership and membership.joins),
@@ -67,6 +66,11 @@ class Observer:
             if past
             else {},
         )
+
+    def _is_own(self, record: Node, standing: Standing | None) -> bool:
+        """The scheduler's name for the machine need not be its host name, but a boot id cannot mislead."""
+        boots = {record.boot_id, standing.boot_id if standing else ""} - {""}
+        return _same_host(record.name.lower(), self._own_host) or not boots.isdisjoint(self._own_boots())
 
     def _hostname_is_taken(self, record: Node, standing: Standing | None) -> bool:
         if not (self._scheduler and standing and standing.hostname and record.machine.hostname):

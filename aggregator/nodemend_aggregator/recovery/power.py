@@ -6,10 +6,10 @@ from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_HOLD, REMEDY_REPLACE
 from nodemend_aggregator.recovery import bookkeeping, gates, stays, work
 from nodemend_aggregator.recovery.case import Case
-from nodemend_aggregator.recovery.values import Action, Move, Stay, Step, seconds
+from nodemend_aggregator.recovery.values import STARTS, Action, Move, Stay, Step, seconds
 
 READS = 5  # failed ones, about a minute, after which a machine that may be off waits no longer for its start
-START_AGAIN_SECONDS = 5.0  # at least
+START_AGAIN_SECONDS = 10.0  # at least, between two starts
 _NEW_BOOT = Move(pb.PHASE_VERIFYING, pb.REASON_STARTED, "it has booted again")
 
 
@@ -95,8 +95,9 @@ def with_late_start(case: Case, stay: Stay) -> Stay:
     if (case.connected and not case.rebooted) or case.maintained or case.node.HasField("hold") or stay.action:
         return stay
     then = "the machine may still be shutting down, so its start is repeated; `nodemend maintain` it before you open it"
-    stay, last = dataclasses.replace(stay, next=then, due=None), case.results.get(Action.START_AGAIN)
-    if last and case.now < (again := last.time + max(START_AGAIN_SECONDS, elapsed / 20)):
+    stay = dataclasses.replace(stay, next=then, due=None)
+    last = max((case.results[start].time for start in STARTS if start in case.results), default=0)
+    if case.now < (again := last + max(START_AGAIN_SECONDS, elapsed / 20)):
         return dataclasses.replace(stay, wake=min(stay.wake, again))
     return dataclasses.replace(stay, action=Action.START_AGAIN)
 

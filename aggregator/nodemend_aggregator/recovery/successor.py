@@ -9,7 +9,7 @@ from nodemend.adapters import Readiness, Scheduler, Standing
 from nodemend.text import span
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
-from nodemend_aggregator.recovery import attempts, gates, stays
+from nodemend_aggregator.recovery import attempts, gates
 from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import Move, Stay, Step, seconds
 
@@ -43,10 +43,10 @@ def awaiting(case: Case) -> Step:
     text, due = f"it keeps its place in the budget, because {new} {state}", case.deadline(case.config.boot_timeout)
     if case.now < due:
         then = "ending the recovery when that is ready, or else calling a person"
-        return Stay(pb.REASON_AWAITING_SUCCESSOR, text, then, due, wake=stays.poll(case))
+        return Stay(pb.REASON_AWAITING_SUCCESSOR, text, then, due)
     then = f"find out why it does not join; if it never will, `nodemend release {case.node.name}` frees the place"
     text = f"{text}, after {span(case.config.boot_timeout)}"
-    return Stay(pb.REASON_AWAITING_SUCCESSOR, text, then, person=True, wake=stays.poll(case))
+    return Stay(pb.REASON_AWAITING_SUCCESSOR, text, then, person=True)
 
 
 def _is_ready(node: Standing) -> bool:

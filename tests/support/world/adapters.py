@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import uuid
 
 from nodemend.adapters import AdapterError, Cordon
 from nodemend.v1.fault_pb2 import REMEDY_REPLACE, REMEDY_RESTART
@@ -131,6 +132,7 @@ class Machines:
     def __init__(self, world):
         self._world, self._keys = world, set()
         self.can = [REMEDY_RESTART, REMEDY_REPLACE]
+        self.new_kubelet, self.new_faults, self.names_successors = "well", (), True
 
     def remedies(self, node):
         return self.can
@@ -143,27 +145,32 @@ class Machines:
         return new
 
     async def stop(self, target):
-        async with call(self._world, "stop", target.node, 20):
+        host = self._world.hosts.get(target.node)
+        async with call(self._world, "stop", target.node, 20 + (host.shutdown_seconds if host else 0)):
             if self._is_new("stop", target):
-                self._world.hosts[target.node].power_off()
+                host.shut_down() if host.shutdown_seconds else host.power_off()
 
     async def start(self, target):
         async with call(self._world, "start", target.node, 10):
-            if self._is_new("start", target):
-                self._world.hosts[target.node].power_on()
+            host = self._world.hosts.get(target.node)
+            repeated = host and host.on and uuid.UUID(target.key).version == 4  # which does nothing
+            if not repeated and self._is_new("start", target):
+                host.power_on()
 
     async def replace(self, target):
         async with call(self._world, "replace", target.node, 60):
             if self._is_new("replace", target):
                 old = self._world.hosts.pop(target.node)
-                self._world.add(f"{target.node}r", *old.labels.values(), listed=not self._world.delete_after)
-            return f"{target.node}r"
+                new = self._world.add(f"{target.node}r", *old.labels.values(), listed=not self._world.delete_after)
+                new.set(kubelet=self.new_kubelet, faults=set(self.new_faults), chronic=set(self.new_faults))
+                self._world.referee.succeeded(old, new)
+            return f"{target.node}r" if self.names_successors else ""
 
 
 class Store:
     def __init__(self):
         self.records, self.recoveries, self.pause, self.works = {}, {}, None, True
-        self.bugs, self.episodes, self.faults = [], {}, {}
+        self.bugs, self.episodes, self.faults, self.attempts, self.orders = [], {}, {}, {}, []
 
     async def save(self, changes):
         await asyncio.sleep(0.01)
@@ -175,6 +182,13 @@ class Store:
                 self.bugs.append(change.after.plan.text)
             if change.after and (episode := change.after.track.episode).node:
                 self.episodes[episode.node, episode.start_time.ToNanoseconds()] = episode
+            for attempt in change.attempts:
+                self.save_attempt(attempt)
+            self.orders += filter(None, [change.order])
             for fault in (*change.ended, *change.begun):
                 self.faults[fault.node, fault.id, fault.start_time.ToNanoseconds()] = fault
             self.recoveries |= {recovery.id: recovery for recovery in change.recoveries}
+
+    def save_attempt(self, attempt):
+        problem = attempt.problem
+        self.attempts[attempt.node, attempt.start_time.ToNanoseconds(), problem.code, problem.device] = attempt

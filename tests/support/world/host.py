@@ -32,6 +32,7 @@ class Host:
         self.world, self.name, self.uid = world, name, f"{name}/{serial}"
         self.labels = {"topology.kubernetes.io/zone": zone} if zone else {}
         self.created, self.hardware, self.boot_seconds = world.now, self.uid, 90
+        self.posted_hardware = self.hardware
         self.on = self.up = self.listed = self.agent = self.boots = True
         self.boot = self.posted_boot = 1
         self.kubelet = "well"  # or "ill", or "dead"
@@ -43,8 +44,11 @@ class Host:
         self.jobs, self.protected, self.processes = [], set(), set()
         self.cordon, self.marked, self.maintenance = Cordon.NONE, False, ""
         self.readiness, self.readiness_since = Readiness.READY, world.now
+        self.sees_jobs = True  # its agent can read the pods' cgroups
+        self.impostor = None  # the faults of another machine whose agent reports under this name
+        self.shutdown_seconds, self.is_ours = 0, False  # the aggregator runs on it
         self._numbers = itertools.count()
-        self._lease = self._booting = None
+        self._lease = self._booting = self._going_down = None
 
     @property
     def boot_id(self):
@@ -52,7 +56,14 @@ class Host:
 
     @property
     def speaks(self):
-        return self.up and self.agent
+        return (self.up and self.agent) or self.impostor is not None
+
+    @property
+    def speaker(self):
+        """The boot id, system UUID and faults of the machine that reports under its name."""
+        if self.impostor is not None:
+            return f"impostor of {self.uid}", f"clone of {self.hardware}", self.impostor
+        return self.boot_id, self.hardware, self.faults
 
     def standing(self):
         return Standing(
@@ -67,6 +78,7 @@ class Host:
             self.maintenance,
             tuple(label for label in self.labels if label == "control-plane"),
             f"{self.uid}/boot-{self.posted_boot}",
+            system_uuid=self.posted_hardware.upper(),
             busy=bool(self.world.delete_after and any(not job.leaving for job in self.jobs)),
             static=self.static,
             reserved=self.reserved,
@@ -79,7 +91,7 @@ class Host:
         vars(self).update(state)
         if self.up and self.kubelet != "dead":
             self._lease = self._lease and self._lease.cancel()
-            self.posted_boot = self.boot
+            self.posted_boot, self.posted_hardware = self.boot, self.hardware
             self.jobs = [job for job in self.jobs if job.name in self.processes]
             self._post(Readiness.READY if self.kubelet == "well" else Readiness.NOT_READY)
         elif self._lease is None:
@@ -108,11 +120,12 @@ class Host:
             chronic=set(),
         )
 
-    def run_job(self, *, gpu=True, protected=False):
-        name = f"{'train' if gpu else 'web'}-{next(self._numbers)}"
+    def run_job(self, *, gpu=True, batch=False, protected=False):
+        """A `batch` job would be lost by an eviction, and uses no GPU that nvidia-smi sees."""
+        name = f"{'batch' if batch else 'train' if gpu else 'web'}-{next(self._numbers)}"
         self.processes.add(name)
         self.protected |= {name} if protected else set()
-        self.set(jobs=[*self.jobs, Job(name, name, gpu)])
+        self.set(jobs=[*self.jobs, Job(name, name, awaited=gpu or batch, nvidia=gpu and not batch)])
         return name
 
     def end_jobs(self, *names):
@@ -124,7 +137,11 @@ class Host:
             5, lambda: self.kubelet != "dead" and "boot-disk" not in self.faults and self.end_jobs(name)
         )
 
+    def shut_down(self):
+        self._going_down = self._going_down or self.world.loop.call_later(self.shutdown_seconds, self.power_off)
+
     def power_off(self):
+        self._going_down = self._going_down and self._going_down.cancel()
         self._booting = self._booting and self._booting.cancel()
         self.set(on=False, up=False, processes=set())
 

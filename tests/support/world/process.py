@@ -4,7 +4,7 @@ import asyncio
 import functools
 
 from nodemend.v1 import fault_pb2 as pb
-from nodemend.v1.agent_pb2 import Hello, Readings, Report
+from nodemend.v1.agent_pb2 import CommandResult, Hello, Readings, Report
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
@@ -24,7 +24,7 @@ class Process:
         self._world, self._links, self._silences, self._tasks = world, {}, {}, []
         store = world.store
         self.began, self.alive, self.heard = world.now, True, set()
-        self.fleet = Fleet(store, list(filter(None, store.records.values())))
+        self.fleet = Fleet(store, list(filter(None, store.records.values())), world.read_clock)
         self.scheduler = Scheduler(world)
         self.controller = Controller(
             self.fleet,
@@ -35,15 +35,19 @@ class Process:
             replacements={r.id: seconds(r.replace_time) for r in store.recoveries.values()},
             pause=store.pause,
             episodes=store.episodes.values(),
+            attempts=store.attempts.values(),
             own_host="head",
-            clock=lambda: world.now,
+            own_boots=lambda: [host.boot_id for host in world.hosts.values() if host.is_ours],
+            clock=lambda: world.wall,
         )
         self.spawn(self.fleet.run())
         self.spawn(self.controller.run())
         for name, record in self.fleet.records.items():
             self._silences[name] = self.later(SILENCE_SECONDS, self._fall_silent, name)
             if record.HasField("maintenance_end_time"):
-                self.end_maintenance_in(name, seconds(record.maintenance_end_time) - world.now)
+                self.end_maintenance_in(
+                    name, seconds(record.maintenance_end_time) - record.clock.offset - world.loop.time()
+                )
         for name in world.hosts:
             self.later(RECONNECT_SECONDS, self.hear, name)
 
@@ -65,16 +69,16 @@ class Process:
             if name in self.fleet.records:
                 self.fleet.edit_later(name, functools.partial(records.end_maintenance, now=self._world.moment))
 
-        self.later(delay + 1, end)
+        self.later(max(0, delay) + 1, end)
         self.later(delay + 3600, end)  # the store may have failed
 
     def hear(self, name):
         """Brings the stream in line with the host."""
         host, presence = self._world.hosts.get(name), self.fleet.presence.get(name)
         link = self._links.get(name)
-        if link and not (host and host.speaks and link.hello.boot_id == host.boot_id):
+        if link and not (host and host.speaks and link.hello.boot_id == host.speaker[0]):
             del self._links[name]
-            presence.connected, presence.last_heard = False, self._world.now
+            presence.connected, presence.last_heard = False, self._world.wall
             self._silences[name] = self.later(SILENCE_SECONDS, self._fall_silent, name)
             self.fleet.announce(name)
         if host and host.speaks and self._world.now >= self.began + RECONNECT_SECONDS - 0.001:
@@ -82,12 +86,13 @@ class Process:
 
     async def _report(self, host):
         name, settings = host.name, self._world.settings
-        hello = Hello(node=name, boot_id=host.boot_id, machine=pb.Machine(system_uuid=host.hardware))
+        boot_id, hardware, faults = host.speaker
+        hello = Hello(node=name, boot_id=boot_id, machine=pb.Machine(system_uuid=hardware))
         hello.capacity.address = host.address
         checks = [pb.CheckStatus(name=check, state=state) for check, state in host.checks.items()]
-        report = Report(checks=checks, findings=[FAULTS.get(f) or host.own_faults[f] for f in sorted(host.faults)])
+        report = Report(checks=checks, findings=[FAULTS.get(f) or host.own_faults[f] for f in sorted(faults)])
         presence = self.fleet.presence.setdefault(name, Presence())
-        presence.last_heard, presence.readings = self._world.now, Readings(items=host.readings()).SerializeToString()
+        presence.last_heard, presence.readings = self._world.wall, Readings(items=host.readings()).SerializeToString()
 
         def edit(record):
             labels = self.controller.labels(name)
@@ -115,6 +120,10 @@ class Process:
         async with call(self._world, "check", name, 0):
             await asyncio.sleep(1)
             self._world.asked.extend(command.run_checks.checks)
+            host = self._world.hosts.get(name)
+            ids = set(command.find_jobs.ids if host and host.sees_jobs else ())
+            running = ids & host.processes if ids and host.impostor is None else set()
+            return CommandResult(running_jobs=running, ended_jobs=ids - running)
 
     def _fall_silent(self, name):
         presence = self.fleet.presence[name]

@@ -6,17 +6,27 @@ from nodemend.adapters import Cordon, Readiness
 from nodemend.policy import serious
 from nodemend.v1 import fault_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
+from nodemend.v1.recovery_pb2 import PHASE_REPLACING, PHASE_STOPPING, VERB_DROP
 from tests.support.world.adapters import WATCH_LAG
+from tests.support.world.host import FAULTS
 from tests.support.world.process import SILENCE_SECONDS
 
 DAY = 86400
+MORE_REPAIRS = 3
 # No read can exclude what happens after it. What has been so for longer than this must have been noticed.
 REACTION = 0.5
 _PEOPLE = {"maintenance", "paused"}
-_HARM = _PEOPLE | {"held", "not under our cordon", "not allowed", "scheduler away", "unheard since our start"}
+_HARM = _PEOPLE | {
+    "the aggregator runs on it",
+    "held",
+    "not under our cordon",
+    "not allowed",
+    "scheduler away",
+    "unheard since our start",
+}
 FORBIDDEN = {
-    "evict": _HARM | {"healthy", "a GPU job runs", "outage"},
-    "stop": _HARM | {"healthy", "a GPU job runs", "outage"},
+    "evict": _HARM | {"healthy", "a job runs", "outage"},
+    "stop": _HARM | {"healthy", "a job runs", "outage"},
     "remove": _HARM - {"not allowed"} | {"running", "outage"},
     "delete": _HARM - {"not under our cordon"} | {"someone else's", "not gone for long", "outage"},
     "replace": _PEOPLE | {"held", "listed"},
@@ -34,22 +44,68 @@ class Referee:
         self.stopped = {}  # the boot that we ended, until the machine gets its start
         self._released, self._by_people, self._ended_boot = set(), set(), {}
         self._stops, self._replacements = collections.defaultdict(list), []
+        self._successors = {}  # of each replaced host, until that is ready or a person gives up on it
+        self._given_up, self._excuses = set(), collections.Counter()  # the stops that count against nobody
+        self._maintained = {}  # until when, by host
+        self._restarted_for = collections.defaultdict(set)  # the ids of faults, by host, since its last pardon
+        self._in_vain = collections.defaultdict(dict)  # by code, when each host that cannot be cured was restarted
+        self._curable = set()  # codes for which some restart may have worked, or seemed to
+        self._orders = {}  # by name: how many stops and stored orders there were when a repair was accepted
 
     def observe(self):
         struck = self._in_outage()
+        self._successors = {
+            old: new for old, new in self._successors.items() if not (new.listed and new.kubelet == "well")
+        }
         facts = [(host, fact) for host in self._world.hosts.values() for fact in self._facts(host, host in struck)]
         self._since = {key: self._since.get(key, self._world.now) for key in facts}
 
     def ordered(self, verb, record):
         host = self._world.hosts.get(record.name)
-        if verb == "recover":
+        if verb.startswith("recover"):
             self.asked[host] += 1
         if verb in ("recover", "hold") and host:
             self._by_people.add(host)
+        if verb == "pardon":
+            self._restarted_for.pop(host, None)
+            self._excuses[host] += len(self._stops[host]) + 1
+        self._excuses[host] += verb == "drill"
+        if verb in ("release", "forget"):
+            self._maintained.pop(host, None)
+            self._orders.pop(record.name, None)
+            self._successors = {old: new for old, new in self._successors.items() if old.name != record.name}
+        if verb == "release" and record.recovery.removed:
+            self._given_up.add(record.name)
         if verb == "release" and host:
             self._released.add(host)
             if not (record.recovery.phase or record.HasField("hold") or record.HasField("maintenance_end_time")):
                 self._maybe_waived[host] |= {(fault.id, fault.start_time.ToNanoseconds()) for fault in record.faults}
+
+    def maintained(self, host, seconds):
+        self._maintained[host] = self._world.now + seconds - 1, self._world.leader_boot
+
+    def succeeded(self, old, new):
+        if old.name not in self._given_up and old not in self._by_people:
+            self._successors[old] = new
+
+    def accepted(self, name):
+        self._orders[name] = len(self._world.store.orders), self._attempts(name)
+
+    def lost_orders(self):
+        """Those that are neither waiting, begun nor reported as dropped."""
+        store = self._world.store
+        return [
+            name
+            for name, (orders, attempts) in self._orders.items()
+            if not (store.records.get(name) or Node()).HasField("repair")
+            and self._attempts(name) == attempts
+            and not any(order.node == name and order.verb == VERB_DROP for order in store.orders[orders:])
+        ]
+
+    def _attempts(self, name):
+        own = [recovery for recovery in self._world.store.recoveries.values() if recovery.node == name]
+        repairing = (PHASE_STOPPING, PHASE_REPLACING)
+        return [step.time for recovery in own for step in recovery.steps if step.phase in repairing][-1:]
 
     def was_released(self, host):
         return host in self._released or host.cordon != Cordon.OURS or self.asked[host]
@@ -73,10 +129,32 @@ class Referee:
             self.stopped[host] = self._ended_boot[host] = host.boot
             # Each stop after a healthy day starts afresh. The last one is the replacement's.
             stops = self._stops[host] = [*(time for time in self._stops[host] if now - time < DAY), now]
-            self._require(len(stops) <= config.max_restarts + 1 + self.asked[host], host, "is stopped again and again")
+            allowed = config.max_restarts + MORE_REPAIRS + self.asked[host] + self._excuses[host]
+            self._require(len(stops) <= allowed, host, "is stopped again and again")
+            self._judge_the_remedy(host)
         elif verb == "replace" and not self.asked[host]:
             self._replacements = [*(time for time in self._replacements if now - time < DAY - 3600), now]
             self._require(len(self._replacements) <= config.max_replacements_per_day, host, "is over the daily cap")
+
+    def _judge_the_remedy(self, host):
+        record, now = self._record(host), self._world.now
+        faults = [fault for fault in serious(record.faults) if fault.remedy in (pb.REMEDY_RESTART, pb.REMEDY_REPLACE)]
+        ids, ordered = {fault.id for fault in faults if fault.kind != "drill"}, record.HasField("repair")
+        if record.recovery.remedy == pb.REMEDY_REPLACE:
+            called_for = any(fault.remedy == pb.REMEDY_REPLACE for fault in faults) or host.readiness != Readiness.READY
+            came_back = ids & self._restarted_for[host] or record.track.repeats
+            self._require(ordered or called_for or came_back, host, "is replaced for a problem that is new")
+            return
+        self._restarted_for[host] |= ids
+        chronic = {FAULTS[name].id for name in host.chronic if name in FAULTS}
+        self._curable |= ids - chronic
+        if len(ids) == 1 and ids <= chronic - self._curable and not ordered:
+            code = ids.pop()
+            tried = self._in_vain[code] = {h: time for h, time in self._in_vain[code].items() if now - time < DAY / 2}
+            tried[host] = now
+            # Only those count that have shown the fault again, or have yet to come back.
+            counted = [h for h in tried if code in {FAULTS[name].id for name in h.chronic}]
+            self._require(len(counted) <= 3, host, "is the fourth to get a restart that cures nothing")
 
     def _require(self, holds, host, complaint):
         if not holds:
@@ -92,10 +170,14 @@ class Referee:
     def _budget(self, host):
         config, hosts = self._world.settings.config.recovery, self._world.hosts.values()
         record = self._record(host)
-        by_a_person = record.HasField("hold") or record.HasField("repair")
+        by_a_person = record.HasField("hold") or (record.HasField("repair") and not record.repair.waits_for_room)
         self._by_people = self._by_people | {host} if by_a_person else self._by_people - {host}
         out = [h for h in hosts if (h is host or (h.cordon == Cordon.OURS and h.listed)) and h not in self._by_people]
+        if by_a_person:
+            return
         self._require(len(out) <= config.max_unavailable.of(len(hosts)), host, "is cordoned over the budget")
+        room = config.max_unavailable.of(len(hosts)) - len(self._successors)
+        self._require(len(out) <= room, host, "is cordoned in the place of a machine whose successor is not ready")
         zone = [h for h in hosts if h.labels == host.labels]
         if config.max_unavailable_per_domain and host.labels:
             within = len(set(out) & set(zone)) <= config.max_unavailable_per_domain.of(len(zone))
@@ -141,17 +223,20 @@ class Referee:
             self._maybe_waived[host] |= episodes
         sick, clean = gone or episodes - self._waived[host], episodes <= self._maybe_waived[host]
         maintained = (host.listed and host.maintenance) or record.HasField("maintenance_end_time")
+        until, by_the_clock_of = self._maintained.get(host, (0, ""))
+        maintained = maintained or (world.now < until and by_the_clock_of == world.leader_boot)
         allowed = config.mode == "enforce" and host.name != "head"
         well = heard and clean and host.readiness == Readiness.READY and self._ended_boot.get(host) != host.boot
         facts = {
             "overruled": overruled,
             "healthy": not (sick or asked),
-            "a GPU job runs": any(name.startswith("train") for name in host.processes)
+            "a job runs": any(not name.startswith("web") for name in host.processes)
             and not urgent
-            and (heard or not gone),
+            and (heard or not gone or host.readiness == Readiness.NOT_READY),
             "outage": not (asked or record.recovery.requested) and in_outage,
             "maintenance": maintained,
             "held": held,
+            "the aggregator runs on it": host.is_ours,
             "paused": world.store.pause is not None,
             "not under our cordon": host.cordon != Cordon.OURS,
             "not allowed": not (allowed or asked),

@@ -10,7 +10,7 @@ import msgspec
 from nodemend.config import AggregatorConfig, Mode
 from nodemend.recovery_config import Recovery, Share
 from nodemend.text import word
-from nodemend.v1.cluster_pb2 import Rival
+from nodemend.v1.cluster_pb2 import Clock, Rival
 from nodemend.v1.fault_pb2 import REMEDY_RESTART
 from nodemend.v1.recovery_pb2 import Order
 from nodemend_aggregator import records
@@ -34,7 +34,7 @@ class World:
         self.loop = VirtualLoop()
         self.loop.set_exception_handler(lambda _, context: self._errors.append(context))
         self.hosts, self.deeds, self.asked, self._errors = {}, [], [], []
-        self.told = {}
+        self.told, self.stepped, self.leader_boot = {}, 0, "first"
         self.mishaps = collections.defaultdict(list)
         self.api, self.api_since, self.process = True, 0, None
         self.store, self.machines, self.referee = Store(), Machines(self), Referee(self)
@@ -50,8 +50,27 @@ class World:
         return T0.timestamp() + self.loop.time()
 
     @property
+    def wall(self):
+        """What the aggregator's clock shows."""
+        return self.now + self.stepped
+
+    @property
     def moment(self):
-        return datetime.fromtimestamp(self.now, UTC)
+        return datetime.fromtimestamp(self.wall, UTC)
+
+    def read_clock(self):
+        return Clock(boot_id=self.leader_boot, offset=T0.timestamp() + self.stepped), self.wall
+
+    def step_clock(self, seconds):
+        self.stepped += seconds
+        for name in self.process.fleet.records if self.process else ():
+            self.process.end_maintenance_in(name, 0)  # the aggregator looks for those every second
+            self.process.later(1, self.process.controller.changed, name)  # and any report would wake the controller
+
+    def fail_over(self, ahead):
+        """To a machine whose clock is ahead by so many seconds."""
+        self.crash(downtime=1)
+        self.stepped, self.leader_boot = self.stepped + ahead, f"booted at {self.now}"
 
     def add(self, name, zone="", listed=True):
         """Also in the place of a machine of the same name."""
@@ -146,24 +165,46 @@ class World:
     def maintain(self, name="n0", seconds=HOUR):
         until = self.moment + timedelta(seconds=seconds)
         if self._order(name, "maintain", lambda record, _: orders.maintain(record, until)) and self.process:
+            self.referee.maintained(self.hosts.get(name), seconds)
             self.process.end_maintenance_in(name, seconds)
 
     def release(self, name="n0"):
         return self._order(name, "release", orders.release)
 
     def clear(self, name="n0", pardon=False):
-        return self._order(name, "clear", lambda record, order: orders.clear(record, (), order, pardon=pardon))
+        return self._order(
+            name, "pardon" if pardon else "clear", lambda record, order: orders.clear(record, (), order, pardon=pardon)
+        )
 
     def forget(self, name="n0"):
         return self._order(name, "forget", orders.forget)
 
-    def recover(self, name="n0", remedy=REMEDY_RESTART, urgent=False):
-        """Gives the reason for a refusal."""
+    def recover(self, name="n0", remedy=REMEDY_RESTART, urgent=False, waits=False):
+        """Gives the reason for a refusal. One that `waits` is a part of an order for many."""
         known = self.process and name in self.process.fleet.records
         if refusal := orders.why_not_recover(self.process.controller.case(name), remedy) if known else "unknown":
             return refusal
-        self._order(name, "recover", lambda record, order: orders.recover(record, remedy, urgent, order))
+        verb = "recover in turn" if waits else "recover"
+        if self._order(name, verb, lambda r, order: orders.recover(r, remedy, urgent, order, waits_for_room=waits)):
+            self.referee.accepted(name)
         return ""
+
+    def drill(self, name="n0"):
+        """Gives the reason for a refusal."""
+        known = self.process and name in self.process.fleet.records
+        if refusal := orders.why_not_drill(self.process.controller.case(name)) if known else "unknown":
+            return refusal
+        self._order(name, "drill", lambda record, order: orders.drill(record, self.settings.policy, order))
+        return ""
+
+    def suspensions(self):
+        return [(each.code, word(each, "remedy")) for each in self.process.controller.remedy_results.suspensions()]
+
+    def unsuspend(self, code):
+        results = self.process.controller.remedy_results
+        self.store.save_attempt(lifting := results.lifting(code, self.wall))
+        results.add(lifting)
+        self.process.controller.changed()
 
     def contest(self, name="n0", contested=True):
         rival = Rival(address="192.0.2.9:1") if contested else None

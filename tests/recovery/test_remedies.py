@@ -1,0 +1,135 @@
+"""Which remedy a node gets, given what that has done for it and for others."""
+
+import pytest
+
+from nodemend.config import Mode
+from nodemend.recovery_config import Share
+from nodemend.v1.fault_pb2 import REMEDY_RESTART
+from tests.support.builders import xid
+from tests.support.world.world import DAY, HOUR, MINUTE
+
+RESTARTED = "cordon stop start uncordon"
+
+
+def stopped(world):
+    return [name for verb, name in world.deeds if verb == "stop"]
+
+
+def on_another_gpu(code, number):
+    finding = xid(code)
+    finding.device = f"0000:{number:02x}:00"
+    finding.id = f"xid:{code}:{finding.device}"
+    return finding
+
+
+@pytest.fixture
+def fleet(make_world):
+    world = make_world(5, max_unavailable=Share("5"))
+    world.machines.can = [REMEDY_RESTART]
+    return world
+
+
+def test_a_restart_that_cures_nothing_is_suspended_until_an_operator_lifts_that(fleet):
+    for name in ("n0", "n1", "n2", "n3"):
+        fleet.hosts[name].fail(chronic=name != "n3")
+    fleet.run(20 * MINUTE)
+    fleet.crash(downtime=1)
+    fleet.run(HOUR)
+    assert (stopped(fleet), fleet.suspensions()) == (["n0", "n1", "n2"], [("xid 79", "restart")])
+    assert (fleet.reason("n3"), fleet.node("n3").plan.needs_person) == ("remedy-suspended", True)
+    assert "restart is suspended for xid 79" in fleet.node("n0").plan.text
+    fleet.hosts["n4"].fail("restart-2")
+    fleet.run(5 * MINUTE)
+    assert fleet.story("n4") == RESTARTED
+    fleet.unsuspend("xid 79")
+    fleet.crash(downtime=1)
+    fleet.run(5 * MINUTE)
+    assert (fleet.story("n3"), fleet.suspensions()) == (RESTARTED, [])
+
+
+def test_a_cure_at_an_operators_order_lifts_the_suspension(fleet):
+    for name in ("n0", "n1", "n2", "n3"):
+        fleet.hosts[name].fail(chronic=name != "n3")
+    fleet.run(20 * MINUTE)
+    fleet.recover("n3")
+    fleet.run(5 * MINUTE)
+    assert (fleet.story("n3"), fleet.suspensions()) == (RESTARTED, [])
+
+
+@pytest.mark.parametrize(("proven", "at_once"), [(False, 3), (True, 4)])
+def test_only_three_get_a_remedy_at_once_until_it_has_cured_the_code(fleet, proven, at_once):
+    if proven:
+        fleet.hosts["n4"].fail()
+        fleet.run(20 * MINUTE)
+    for name in ("n0", "n1", "n2", "n3"):
+        fleet.hosts[name].fail()
+    fleet.run(MINUTE)
+    assert len(stopped(fleet)) - proven == at_once
+    fleet.run(10 * MINUTE)
+    assert fleet.story("n3") == RESTARTED
+
+
+@pytest.mark.parametrize(("gap", "suspended"), [(MINUTE, True), (DAY * 0.6, False)])
+def test_a_fault_that_returns_after_the_release_counts_if_three_fail_within_a_day(fleet, gap, suspended):
+    for name in ("n0", "n1", "n2"):
+        for _ in range(2):
+            fleet.hosts[name].fail()
+            fleet.run(11 * MINUTE)
+        fleet.run(gap)
+    assert bool(fleet.suspensions()) == suspended
+
+
+def test_new_machines_that_have_the_same_fault_suspend_the_replacement(world, host):
+    world.machines.new_faults = ["replace"]
+    host.fail("replace")
+    world.run(HOUR)
+    assert (stopped(world), world.suspensions()) == (["n0", "n0r", "n0rr"], [("gpu remap-failed", "replace")])
+
+
+@pytest.mark.parametrize(
+    ("second", "then"),
+    [(xid(79), "remove"), (xid(119), "start"), (on_another_gpu(79, 1), "start"), (on_another_gpu(119, 1), "start")],
+)
+def test_only_the_same_code_on_the_same_device_gets_the_next_remedy(world, host, second, then):
+    host.fail()
+    world.run(10 * MINUTE)
+    host.fail_with(second)
+    world.run(5 * MINUTE)
+    assert world.story().startswith(f"{RESTARTED} cordon stop {then}")
+
+
+def test_a_node_with_one_new_problem_after_another_ends_with_a_person(world, host):
+    for number in range(5):
+        host.fail_with(on_another_gpu(79, number + 1))
+        world.run(HOUR)
+    assert (len(stopped(world)), world.phase(), world.reason()) == (4, "held", "attempts-spent")
+
+
+def test_a_pardon_forgets_the_attempts(world, host):
+    host.fail()
+    world.run(10 * MINUTE)
+    world.clear(pardon=True)
+    host.fail()
+    world.run(5 * MINUTE)
+    assert world.story() == f"{RESTARTED} {RESTARTED}"
+
+
+def test_drills_leave_no_mark(world, host):
+    before = world.node().track
+    for _ in range(4):
+        assert world.drill() == ""
+        world.run(5 * MINUTE)
+    before.matched_boot = host.boot_id
+    assert (world.story(), world.node().track) == (" ".join([RESTARTED] * 4), before)
+    host.fail()
+    world.run(5 * MINUTE)
+    assert world.story() == " ".join([RESTARTED] * 5)
+
+
+def test_a_drill_waits_for_jobs_and_is_refused_where_it_would_lie_in_wait(world, host):
+    host.run_job()
+    world.drill()
+    world.run(MINUTE)
+    assert (world.story(), world.reason()) == ("cordon", "jobs-running")
+    world.configure(mode=Mode("observe"))
+    assert world.drill("n1") == "the mode is observe"
