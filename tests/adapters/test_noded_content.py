@@ -214,13 +214,15 @@ def test_the_fault_ids_are_nodeds():
     assert {fault.fault_code: fault.fault_id for fault in public.request(NOW, 1800).faults} == expected["ids"]
 
 
-def test_both_states_go_first_then_changes_and_a_present_fault_at_each_refresh():
+def test_both_states_go_first_and_at_each_refresh_and_a_change_is_repeated_twice():
     public = PublicFaults()
     public.update(*dpc("110001021"))
     assert sorted(send(public)) == [("n1", "0", "recover"), ("n1", "1", "occur")]
-    assert (send(public, NOW + 1799), send(public, NOW + 1800)) == ([], [("n1", "1", "occur")])
+    occur, recover = [("n1", "1", "occur")], [("n1", "1", "recover")]
+    assert [send(public, NOW + later) for later in (9, 10, 69, 70, 1799)] == [[], occur, [], occur, []]
+    assert send(public, NOW + 1870) == [("n1", "0", "recover"), *occur]
     public.update("n1", None)
-    assert (send(public), send(public, NOW + 9999)) == ([("n1", "1", "recover")], [])
+    assert [send(public, NOW + later) for later in (2000, 2010, 2070, 9999)] == [recover, recover, recover, []]
 
 
 @pytest.mark.parametrize("mandate", [MANDATE_WITHDRAW, MANDATE_MAINTAIN])

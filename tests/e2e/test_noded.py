@@ -279,18 +279,18 @@ def test_other_faults_go_the_same_way_on_request(site, cluster, servers):
     assert server.believed()[0]["FaultDevList"][0]["DeviceType"] == "xid 79"
 
 
-def test_a_dpc_fault_reaches_a_clusterd_that_first_refuses_it(site, cluster, servers):
+def test_a_dpc_fault_reaches_a_clusterd_that_first_refuses_it_and_later_restarts(site, cluster, servers):
     def report(error):
         server.machine.write("draft", f"[instidx=0]\nDPC_INTERNAL_ERROR: 0\nDPC_PROCESS_ERROR: {error}\n")
         (server.machine.root / "draft").chmod(0o644)
         (server.machine.root / "draft").replace(server.machine.root / "proc/odcs/dpc_status_check")
 
     def heard():
-        return [
+        return {
             (fault.assertion, *fault.influence[0].deviceIds)
             for fault in receiver.accepted
             if fault.faultCode == "110001020"
-        ]
+        }
 
     receiver, server = clusterd.ClusterD(), servers()
     try:
@@ -301,9 +301,11 @@ def test_a_dpc_fault_reaches_a_clusterd_that_first_refuses_it(site, cluster, ser
         begin(site, cluster, {"clusterd": receiver.address})
         server.start_agent()
         eventually(lambda: "refuses DPC faults with code" in problems(site))
-        eventually(heard)
+        [(name, _)] = eventually(receiver.held)
+        receiver.restart(saved={(name, "110001021")})
+        eventually(lambda: receiver.held() == {(name, "110001020")})
         report(0)
-        eventually(lambda: heard() == [("occur", 0, 7), ("recover", 0, 7)] and not problems(site))
+        eventually(lambda: heard() == {("occur", 0, 7), ("recover", 0, 7)} and not problems(site))
     finally:
         receiver.close()
     assert ("occur" in [fault.assertion for fault in receiver.refused], server.status()) == (True, None)

@@ -4,6 +4,8 @@ import concurrent.futures
 import hashlib
 import json
 import re
+import threading
+import time
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -35,25 +37,67 @@ def _classes():
 CLASSES = _classes()
 
 
-def is_valid(request):
-    def is_id(text):
-        return re.fullmatch(r"[A-Za-z0-9._-]{8,128}", text)
+CODES = ("110001020", "110001021")
 
-    def is_time(milliseconds):
-        return 1_735_689_600_000 <= milliseconds < 10**13
 
-    def is_sound(fault):
-        [devices] = [list(influence.deviceIds) for influence in fault.influence if influence.nodeName]
-        known = fault.faultType == "Node" and fault.faultCode in ("110001020", "110001021")
-        distinct = devices and len(set(devices)) == len(devices) and all(0 <= device < 32 for device in devices)
-        return known and distinct and is_id(fault.faultId) and is_time(fault.faultTime)
+def _is_id(text):
+    return re.fullmatch(r"[A-Za-z0-9._-]{8,128}", text)
 
-    head = (
-        is_id(request.id)
-        and is_time(request.timestamp)
-        and (request.version, request.resource) == ("1.0", "dpcStorage")
-    )
-    return bool(head and 1 <= len(request.faults) <= 100 and all(map(is_sound, request.faults)))
+
+def _is_time(milliseconds):
+    return 1_735_689_600_000 <= milliseconds < 10**13
+
+
+def _is_sound(fault, codes):
+    [influence] = fault.influence
+    devices = list(influence.deviceIds)
+    named = re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", influence.nodeName)
+    known = fault.faultType == "Node" and fault.faultCode in codes and fault.assertion in ("occur", "recover")
+    distinct = devices and len(set(devices)) == len(devices) and all(0 <= device < 32 for device in devices)
+    return named and known and distinct and _is_id(fault.faultId) and _is_time(fault.faultTime)
+
+
+def is_valid(request, codes=CODES):
+    head = _is_id(request.id) and _is_time(request.timestamp)
+    head = head and (request.version, request.resource) == ("1.0", "dpcStorage") and 1 <= len(request.faults) <= 100
+    return bool(head and all(_is_sound(fault, codes) for fault in request.faults))
+
+
+class FaultCache:
+    """What ClusterD does with public faults. It answers 0 to much that it does not apply, or undoes later."""
+
+    DELAY = 5
+
+    def __init__(self):
+        self.codes, self.capacity = CODES, 50_000
+        self._added = {}  # the time, by node and code
+        self._deletions = []
+        self._saved = set()  # its ConfigMap, which it writes after a call, and not after a delayed deletion
+
+    def held(self, now):
+        while self._deletions and self._deletions[0][0] <= now:
+            self._added.pop(self._deletions.pop(0)[1], None)
+        return set(self._added)
+
+    def receive(self, request, now):
+        if not is_valid(request, self.codes):
+            return 409
+        self.held(now)
+        for fault in request.faults:
+            key = fault.influence[0].nodeName, fault.faultCode
+            if fault.assertion == "occur":
+                if len(self._added) < self.capacity:
+                    self._added.setdefault(key, now)
+            elif now - self._added.get(key, now) >= self.DELAY:
+                del self._added[key]
+            else:
+                self._deletions.append((self._added.get(key, now) + self.DELAY, key))
+        self._saved = set(self._added)
+        return 0
+
+    def restart(self, now, saved=None):
+        """With `saved`, its ConfigMap was out of date."""
+        self._added, self._deletions = dict.fromkeys(self._saved if saved is None else saved, now), []
 
 
 class ClusterD:
@@ -61,6 +105,10 @@ class ClusterD:
 
     def __init__(self):
         self.refusals, self.refused, self.accepted = [], [], []
+        self._cache, self._lock = FaultCache(), threading.Lock()
+        self._serve("127.0.0.1:0")
+
+    def _serve(self, address):
         handler = grpc.unary_unary_rpc_method_handler(
             self._receive, CLASSES["PublicFaultRequest"].FromString, CLASSES["RespStatus"].SerializeToString
         )
@@ -68,14 +116,24 @@ class ClusterD:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler("PubFault", {"SendPublicFault": handler})]
         )
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self.address = f"127.0.0.1:{self._server.add_insecure_port(address)}"
         self._server.start()
+
+    def held(self):
+        with self._lock:
+            return self._cache.held(time.monotonic())
+
+    def restart(self, saved=None):
+        self.close()
+        self._cache.restart(time.monotonic(), saved)
+        self._serve(self.address)
 
     def close(self):
         self._server.stop(None).wait()
 
     def _receive(self, request, _):
-        code = self.refusals.pop(0) if self.refusals else 0 if is_valid(request) else 409
+        with self._lock:
+            code = self.refusals.pop(0) if self.refusals else self._cache.receive(request, time.monotonic())
         (self.refused if code else self.accepted).extend(request.faults)
         return CLASSES["RespStatus"](code=code, info="not now" if code else "")
 

@@ -1,4 +1,4 @@
-"""Sends DPC faults to ClusterD until it has accepted them."""
+"""Sends DPC faults to ClusterD, and repeats them as `public_faults` says."""
 
 import asyncio
 import logging
@@ -25,7 +25,7 @@ _OPTIONS = [*(o for o in CLIENT_OPTIONS if "keepalive" not in o[0]), ("grpc.max_
 class ClusterD:
     def __init__(self, address: str, config: AggregatorConfig) -> None:
         self.config, self._problem = config, ""
-        self._address, self._faults = address, PublicFaults()
+        self._address, self._faults = address, PublicFaults(started=time.time())
 
     def update(self, name: str, node: Node | None) -> None:
         self._faults.update(name, node)
@@ -36,7 +36,12 @@ class ClusterD:
     async def run(self) -> None:
         async with grpc.aio.insecure_channel(self._address, _OPTIONS) as channel:
             send = channel.unary_unary(METHOD, PublicFaultRequest.SerializeToString, PublicFaultStatus.FromString)
+            connected = False
             while True:
+                # A restart of ClusterD shows only as the loss of the connection.
+                if connected and channel.get_state() != grpc.ChannelConnectivity.READY:
+                    connected = False
+                    self._faults.repeat_all()
                 enforcing = self.config.enforcing
                 if request := self._faults.request(time.time(), self.config.intervals.refresh) if enforcing else None:
                     try:
@@ -45,6 +50,7 @@ class ClusterD:
                         status = PublicFaultStatus(code=-1, info=error.details() or error.code().name)
                     self._faults.answered(time.time(), accepted=status.code == 0, invalid=status.code == _INVALID)
                     self._note(status)
+                    connected |= status.code >= 0
                 else:
                     self._problem = ""
                 await asyncio.sleep(PAUSE_SECONDS)
