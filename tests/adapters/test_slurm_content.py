@@ -238,3 +238,20 @@ def test_a_reservations_name_cannot_hide_its_nodes():
     text = "ReservationName=a Nodes=[x StartTime=1 Nodes=n[1-2] NodeCnt=2\n"
     text += "ReservationName=b StartTime=1 Nodes=(null) NodeCnt=0"
     assert state.reservations(text) == dict.fromkeys(["n1", "n2"], "a Nodes=[x")
+
+
+@pytest.mark.parametrize(
+    ("shown", "started", "boot_time"),
+    [
+        ("1001", "1050", 1000),
+        ("None", "1050", 1000),
+        ("1600", "1050", 1600),
+        ("1002", "1052", 1002),
+        ("None", "None", 0),
+    ],
+)
+def test_a_nodes_boot_time_survives_a_resume_and_the_rounding_of_each_registration(shown, started, boot_time):
+    before = nodes.parse(line(started="1050", tail="BootTime=1000"))
+    node = nodes.parse(line(started=started, tail=f"BootTime={shown}"), before)["n1"]
+    seen = standings.standing(node, cluster(line()))
+    assert (seen.hostname, seen.boot_time) == ("n1", boot_time)

@@ -5,6 +5,7 @@ only a key's first use counts, and only before the free text of a reason, a comm
 """
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from nodemend.adapters import AdapterError
@@ -13,6 +14,7 @@ _FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra)=")
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^@\] ]+@[^\] ]+\]|$)")
 _PAIR = re.compile(r" (\w+)=(?!\(null\))([^ ]*)")
 _REQUIRED = {"NodeName", "CPUTot", "RealMemory", "State", "SlurmdStartTime"}
+BOOT_JITTER = 2  # seconds
 
 
 class SlurmNode(NamedTuple):
@@ -24,6 +26,7 @@ class SlurmNode(NamedTuple):
     features: tuple[str, ...] = ()
     partitions: tuple[str, ...] = ()
     started: int = 0  # when its slurmd did; 0 until that has registered with this controller process
+    booted: int = 0  # when its machine did, by the controller's clock
     cpus: int = 1
     boards: int = 1
     sockets: int = 1
@@ -40,17 +43,25 @@ class SlurmNode(NamedTuple):
     topology: str = ""
 
 
-def parse(text: str) -> dict[str, SlurmNode]:
+def parse(text: str, before: Mapping[str, SlurmNode] | None = None) -> dict[str, SlurmNode]:
     """Times have to be in seconds since 1970."""
     found: dict[str, SlurmNode] = {}
     for line in text.split("\n"):
         if line.startswith("NodeName=") and (node := _node(line)):
             # A comment can hold a newline, and then a copy of another node's line. Neither is believed.
             doubtful = SlurmNode(node.name, frozenset(["FAIL"]), "scontrol lists it twice; is it in a node's comment?")
-            found[node.name] = doubtful if node.name in found else node
+            found[node.name] = doubtful if node.name in found else _steadied(node, (before or {}).get(node.name))
     if not found and not text.startswith("No nodes"):
         raise AdapterError("`scontrol show node` prints an unknown form")
     return found
+
+
+def _steadied(node: SlurmNode, before: SlurmNode | None) -> SlurmNode:
+    """Slurm works out BootTime at each registration, from whole seconds, and a resume clears it until the next."""
+    if not before or before.started != node.started or before.booted == node.booted:
+        return node
+    same_boot = not node.booted or abs(node.booted - before.booted) <= BOOT_JITTER
+    return node._replace(booted=before.booted) if same_boot else node
 
 
 def _node(line: str) -> SlurmNode | None:
@@ -72,6 +83,7 @@ def _node(line: str) -> SlurmNode | None:
         tuple(filter(None, keys.get("AvailableFeatures", "").split(","))),
         tuple(filter(None, keys.get("Partitions", "").split(","))),
         started=count("SlurmdStartTime"),
+        booted=count("BootTime"),
         cpus=count("CPUTot"),
         boards=count("Boards"),
         sockets=count("Sockets"),

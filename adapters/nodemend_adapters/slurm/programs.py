@@ -47,6 +47,11 @@ async def read(*command: str) -> str:
     return output.stdout
 
 
+def is_away(complaint: str) -> bool:
+    """Whether slurmctld did not answer. Each further call would then wait out its time too."""
+    return "Unable to contact" in complaint or "timed out" in complaint
+
+
 def one_line(complaint: str) -> str:
     """The cause comes last, after a list of nodes that can be very long."""
     return printable("; ".join(complaint.splitlines())[-300:])

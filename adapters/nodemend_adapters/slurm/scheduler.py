@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nodemend import hostlist
-from nodemend.adapters import AdapterError, Job, Publisher, Scheduler, Standing
+from nodemend.adapters import AdapterError, Cordon, Job, Publisher, Scheduler, Standing
 from nodemend.config import AggregatorConfig
 from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.slurm_pb2 import Advice
@@ -75,16 +75,23 @@ class SlurmScheduler:
         await self._session.write(writes.Drain(node.name, why))
 
     async def uncordon(self, node: Standing) -> None:
+        self._session.comments.forget(node.name)
         await self._session.write(writes.Resume(node.name))
 
     def notify_owners(self, node: Standing, jobs: Sequence[Job], why: str) -> None:
-        return
+        self._session.comments.waiting(node.name, jobs, why)
 
     async def evict(self, node: Standing, jobs: Sequence[Job], why: str) -> Sequence[str]:
         problems = await asyncio.gather(*(self._session.ask(writes.Requeue(node.name, job)) for job in jobs))
-        return [f"{job.name}: {problem}" for job, problem in zip(jobs, problems, strict=True) if problem]
+        outcomes = list(zip(jobs, problems, strict=True))
+        # Without our drain, nothing was sent.
+        if (now := self.standing(node.name)) and now.cordon == Cordon.OURS:
+            self._session.comments.requeued(node.name, [job for job, problem in outcomes if not problem], why)
+            self.notify_owners(node, [job for job, problem in outcomes if problem], why)
+        return [f"{job.name}: {problem}" for job, problem in outcomes if problem]
 
     async def remove(self, node: Standing) -> None:
+        self._session.comments.forget(node.name)
         await self._session.write(writes.Delete(node.name, node))
 
     async def join(self, node: Node) -> None:

@@ -11,19 +11,20 @@ from collections.abc import Callable, Iterator, Sequence
 
 from nodemend.adapters import AdapterError
 from nodemend_adapters.slurm import programs, settings, state
+from nodemend_adapters.slurm.comments import Comments
 from nodemend_adapters.slurm.state import State
 from nodemend_adapters.slurm.writes import Command, Write, prepare_all
 
 log = logging.getLogger(__name__)
 ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB
 REST = 10  # times as long as a read took, at least, until the next poll
-_AWAY = ("Unable to contact", "timed out")
 
 
 class Session:
     def __init__(self, poll: float) -> None:
         self.state: State | None = None
         self.problem = "Slurm is being read"
+        self.comments = Comments()
         self._poll = poll
         self._writes: list[tuple[Write, asyncio.Future[str]]] = []
         self._looks: list[asyncio.Future[State]] = []
@@ -55,6 +56,8 @@ class Session:
             began = loop.time()
             wrote = await self.round()
             rest = 0 if wrote or self.problem else min(60, REST * (loop.time() - began))
+            if not self.problem:
+                await self.comments.send()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(max(self._poll, rest)):
                     await self._wanted.wait()
@@ -84,7 +87,7 @@ class Session:
         return bool(writes)
 
     async def _read(self, known: settings.Settings, with_jobs: bool) -> State:
-        before, after = self.state, await state.read(known, with_jobs=with_jobs)
+        before, after = self.state, await state.read(known, with_jobs=with_jobs, before=self.state)
         self.state, was_away, self.problem = after, self.problem, ""
         if before is None or was_away:
             log.info("Slurm %s answers, with %d nodes", known["SLURM_VERSION"], len(after.nodes))
@@ -116,7 +119,7 @@ class Session:
         for shape, batch in batches.items():
             complaints = []
             for arguments in _calls(shape, list(dict.fromkeys(member for member, _, _ in batch))):
-                if not any(sign in complaint for sign in _AWAY):  # each further call would wait out its time too
+                if not programs.is_away(complaint):
                     complaint = (await programs.run("scontrol", *arguments)).complaint
                 complaints.append(complaint)
             sent += [(write, done, "\n".join(filter(None, complaints))) for _, write, done in batch]

@@ -30,8 +30,12 @@ def reason(why: str) -> str:
 def why_ours(node: SlurmNode) -> str | None:
     """What was given to `reason`. None for any other reason, even one of ours that a person has added to."""
     text = _REMARKS.sub("", node.reason)
-    body = text.rpartition(" #")[0]
-    return body.removeprefix(MARK) if body.startswith(MARK) and _sealed(body) == text else None
+    return text.rpartition(" #")[0].removeprefix(MARK) if is_sealed(text) else None
+
+
+def is_sealed(text: str) -> bool:
+    """Whether `reason` wrote all of it."""
+    return text.startswith(MARK) and _sealed(text.rpartition(" #")[0]) == text
 
 
 def _sealed(text: str) -> str:
@@ -64,6 +68,8 @@ def standing(node: SlurmNode, state: State, domain: str = "") -> Standing:
         cordon_reason=printable(node.reason, 200) if owner == Cordon.THEIRS else "",
         maintenance="it is in a maintenance reservation" if maintained else "",
         stranded=_stranded(node, owner),
+        hostname=node.hostname,
+        boot_time=node.booted,
         registered=bool(node.started),
         started=node.started,
         off=bool(node.state & _OFF),

@@ -13,6 +13,7 @@ from nodemend_adapters.slurm import nodes, programs
 from nodemend_adapters.slurm.nodes import SlurmNode
 from nodemend_adapters.slurm.settings import Settings
 
+JOB_ID = re.compile(r"[0-9]+([_+][0-9]+)?")
 # Every state in which a job has nodes.
 _PLACED = "RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED,SIGNALING,STAGE_OUT,RESIZING"
 
@@ -39,7 +40,7 @@ def short(name: str) -> str:
     return name if name[:1].isdigit() else name.partition(".")[0].lower()
 
 
-async def read(settings: Settings, *, with_jobs: bool) -> State:
+async def read(settings: Settings, *, with_jobs: bool, before: State | None = None) -> State:
     calls = [("scontrol", "-a", "-F", "-o", "show", "node"), ("scontrol", "-a", "-o", "show", "reservation")]
     calls += [("squeue", "-a", "-h", "-t", _PLACED, "-o", "%i %T %N")] if with_jobs else []
     outputs = await asyncio.gather(*(programs.run(*call) for call in calls))
@@ -48,7 +49,9 @@ async def read(settings: Settings, *, with_jobs: bool) -> State:
             raise AdapterError(programs.one_line(output.complaint))
     listed, reserved, *placed = (output.stdout for output in outputs)
     try:
-        return State(settings, nodes.parse(listed), reservations(reserved), jobs("".join(placed)))
+        return State(
+            settings, nodes.parse(listed, before.nodes if before else {}), reservations(reserved), jobs("".join(placed))
+        )
     except ValueError as error:
         raise AdapterError(f"its jobs or reservations are in an unknown form: {error}") from None
 

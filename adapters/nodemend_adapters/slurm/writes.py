@@ -15,7 +15,7 @@ from nodemend.text import printable
 from nodemend_adapters.slurm import definitions, programs, standings
 from nodemend_adapters.slurm.definitions import Definition
 from nodemend_adapters.slurm.nodes import SlurmNode
-from nodemend_adapters.slurm.state import State, short
+from nodemend_adapters.slurm.state import JOB_ID, State, short
 
 # scontrol takes these for every node, for defaults, or for an option.
 _KEYWORDS = {"all", "default", "asap", "force", "localhost"}
@@ -114,7 +114,7 @@ class Requeue(Write):
     def _prepare(self, node: SlurmNode | None, state: State) -> Command | None:
         if self._cordon(state) != Cordon.OURS or not self._runs(state):
             return None
-        if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", self.job.id):
+        if not JOB_ID.fullmatch(self.job.id):
             raise AdapterError("squeue does not show them to this user")
         return Command("requeue", ("",), (), (self.job.id.partition("+")[0],))  # a heterogeneous job goes whole
 

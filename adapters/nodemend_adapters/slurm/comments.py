@@ -1,0 +1,79 @@
+"""Tells the owners of jobs about their node, in each job's AdminComment.
+
+`scontrol notify` would write into a job's output, Comment is its owner's, and scontrol cannot set SystemComment. A site
+may use AdminComment too, so only one that is empty or ours is written.
+"""
+
+import collections
+import itertools
+import logging
+import re
+from collections.abc import Iterable, Mapping
+
+from nodemend.adapters import Job
+from nodemend_adapters.slurm import programs, standings, state
+
+log = logging.getLogger(__name__)
+# In one round, so that a drain never waits long behind comments.
+JOBS = 1000
+CALLS = 20
+_FORMAT = "JobArrayID:|,admin_comment:|"
+
+
+class Comments:
+    def __init__(self) -> None:
+        self._unsent: dict[str, str] = {}  # by job id
+        self._known: dict[str, set[tuple[str, str]]] = {}  # by node, the ids of its present jobs with their texts
+
+    def waiting(self, node: str, jobs: Iterable[Job], why: str) -> None:
+        wanted = _for_each(jobs, f"node {node} takes no new work, and waits for this job to end. Cause: {why}")
+        ids, known = {job for job, _ in wanted}, self._known.get(node, set())
+        self._unsent.update(wanted - known)
+        self._known[node] = wanted | {each for each in known if each[0] in ids}
+
+    def requeued(self, node: str, jobs: Iterable[Job], why: str) -> None:
+        self._unsent.update(_for_each(jobs, f"this job was requeued to take it off node {node}. Cause: {why}"))
+
+    def forget(self, node: str) -> None:
+        self._known.pop(node, None)
+
+    async def send(self) -> None:
+        """What cannot be sent because slurmctld is away stays for the next round. A refusal is only logged."""
+        wanted = dict(itertools.islice(self._unsent.items(), JOBS))
+        if not wanted:
+            return
+        listed = await programs.run("squeue", "-a", "-h", "-r", "-O", _FORMAT, "-j", ",".join(wanted))
+        if programs.is_away(listed.complaint):
+            return
+        if listed.complaint and "Invalid job id" not in listed.complaint:  # its answer for one job that is long gone
+            log.warning("cannot read the comments of jobs: %s", programs.one_line(listed.complaint))
+        free, batches = _writable(listed.stdout), collections.defaultdict(list)
+        for job, text in wanted.items():
+            if free.get(job, text) == text:
+                self._settle([job], text)
+            else:
+                batches[text].append(job)
+        for text, jobs in itertools.islice(batches.items(), CALLS):
+            written = await programs.run("scontrol", "update", f"JobId={','.join(jobs)}", f"AdminComment={text}")
+            if programs.is_away(written.complaint):
+                return
+            if written.complaint:
+                log.warning("cannot set the comments of jobs: %s", programs.one_line(written.complaint))
+            self._settle(jobs, text)
+
+    def _settle(self, jobs: Iterable[str], text: str) -> None:
+        for job in jobs:
+            if self._unsent.get(job) == text:  # a newer one may have come meanwhile
+                del self._unsent[job]
+
+
+def _for_each(jobs: Iterable[Job], text: str) -> set[tuple[str, str]]:
+    return {(job.id, standings.reason(text)) for job in jobs if state.JOB_ID.fullmatch(job.id) and not job.leaving}
+
+
+def _writable(text: str) -> Mapping[str, str]:
+    """The comments that are empty or ours. Another comment can hold a copy of a line, and then neither is believed."""
+    lines = re.findall(r"^([0-9_+]+)\|(.*)$", text, re.MULTILINE)
+    counts = collections.Counter(job for job, _ in lines)
+    whole = {job: rest.removesuffix("|") for job, rest in lines if rest.endswith("|") and counts[job] == 1}
+    return {job: said for job, said in whole.items() if said in ("", "(null)") or standings.is_sealed(said)}
