@@ -6,19 +6,21 @@ import pickle
 import signal
 import socket
 import sys
-import time
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from nodemend import __version__
 from nodemend.supervision import Supervision
+
+if TYPE_CHECKING:
+    from nodemend_cli.lease_timer import LeaseTimer
 
 STOP_SECONDS = 9.0
 _HANDOVER = "NODEMEND_HANDOVER"
 
 
 class Process(Supervision):
-    """A frozen process is sent its due SIGALRM before it runs on. So no task, thread or library of a leader that
-    wakes up late gets to finish what it was about to do, and none of them has to know about the lease."""
+    """A leader that wakes up late starts over before any of its tasks or threads goes on, so no adapter has to know
+    about the lease. SIGALRM says that the lease, or the time for stopping, is up."""
 
     def __init__(self) -> None:
         # Taken out, so that no child speaks for us.
@@ -31,7 +33,8 @@ class Process(Supervision):
             self.luggage = pickle.loads(luggage) if version == __version__ else None  # we may have been upgraded
         if self._systemd["WATCHDOG_USEC"]:
             self.pace = min(self.pace, int(self._systemd["WATCHDOG_USEC"]) / 3e6)
-        self._stop_by: float | None = None
+        self._stopping = False
+        self._lease: LeaseTimer | None = None
         signal.signal(signal.SIGALRM, lambda *_: self.start_over("the lease was not renewed in time"))
 
     def ready(self, status: str) -> None:
@@ -41,26 +44,33 @@ class Process(Supervision):
         if self._systemd["WATCHDOG_USEC"]:
             self._notify("WATCHDOG=1")
 
+    def expect_lease(self) -> None:
+        """Has to be called before the process starts any thread."""
+        from nodemend_cli.lease_timer import LeaseTimer
+
+        self._lease = LeaseTimer()
+
     def leads_for(self, seconds: float) -> None:
-        if self._stop_by is not None:
-            seconds = min(seconds, self._stop_by - time.monotonic())
-        signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-6))
+        assert self._lease
+        self._lease.set(seconds)
 
     def stopping(self) -> None:
         """From now on, a thread that hangs on the database does not keep the process for long."""
         self._notify("STOPPING=1")
-        self._stop_by = self._stop_by or time.monotonic() + STOP_SECONDS
-        self.leads_for(signal.getitimer(signal.ITIMER_REAL)[0] or STOP_SECONDS)
+        if not self._stopping:
+            self._stopping = True
+            signal.setitimer(signal.ITIMER_REAL, STOP_SECONDS)
 
     def stopped(self) -> None:
-        if self._stop_by is not None:
-            self.leads_for(STOP_SECONDS)
+        if self._stopping and self._lease:
+            self._lease.cancel()
 
     def start_over(self, why: str) -> NoReturn:
         """Under the same pid. That ends every thread and closes every connection at once. Only `luggage` stays."""
-        if self._stop_by is not None:
+        if self._stopping:
             os._exit(1)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        if self._lease:
+            self._lease.disarm()
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         os.dup2(sys.stderr.fileno(), 2)
         handover = os.memfd_create("handover", 0)

@@ -44,6 +44,8 @@ def aggregator(config_file: Path | None, insecure: bool, log_format: str, **flag
     process = Process()
     config: AggregatorConfig = process.luggage or load()
     process.luggage = config
+    if config.database:
+        process.expect_lease()
     if config.tls_dir:
         logs.hear_handshakes()
     from nodemend.adapters import configured_machines, configured_publishers, configured_scheduler
