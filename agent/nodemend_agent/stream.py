@@ -133,6 +133,7 @@ class _Dialler:
         finally:
             self._streams.remove(stream)
             self._spread = stream.pacer.reconnect_spread
+            self._hello.reported_before |= stream.acknowledged
             if not self._streams:
                 self._idle.set()
 
@@ -159,6 +160,7 @@ class _Stream:
         self._reboot = reboot
         self._runner = runner
         self.pacer = ReportPacer(welcome)
+        self.acknowledged = False
         self._results: list[pb.CommandResult] = []
         self._obeying: set[asyncio.Task[None]] = set()
         self._readings: list[Reading] | None = None
@@ -188,6 +190,7 @@ class _Stream:
                     self.pacer.configure(message.welcome)
                 case "acknowledgement":
                     self.pacer.acknowledge(message.acknowledgement.sequence)
+                    self.acknowledged = True
                 case "command":
                     task = tasks.create_task(self._answer(message.command, news))
                     self._obeying.add(task)

@@ -21,8 +21,9 @@ from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.page.audience import Audience, audience_of
 from nodemend_aggregator.page.content import Content
-from nodemend_aggregator.store import database
+from nodemend_aggregator.store import database, state_dir
 from nodemend_aggregator.store.lease import Lease, LeaseLost
+from nodemend_aggregator.store.peers import Peers, own_boot
 from nodemend_aggregator.store.store import Store, StoreError
 
 log = logging.getLogger(__name__)
@@ -47,21 +48,28 @@ class Station:
         self._audience = audience_of(config)
         ca_dir = config.enrolment.ca_dir if config.enrolment else None
         self.credentials = Credentials(config.tls_dir, ca_dir) if config.tls_dir else None
+        self.insecure = insecure
         self.address = config.listen
         self.page_url = ""
         self.lease: Lease | None = None
         self.leader: Leader | None = None
         self.supervision = supervision
         self._config = config
+        self._boot_id = own_boot()
+        self._peers: Peers | None = None
         self._why_standby = ""
         self._standby_guard = Guard(
-            tls=bool(config.tls_dir), standby=lambda: self._why_standby or "it has just started"
+            tls=bool(config.tls_dir), insecure=insecure, standby=lambda: self._why_standby or "it has just started"
         )
         self._progressed = time.monotonic()
 
     @property
     def name(self) -> str:
         return f"{socket.gethostname()}:{self.address.port}"
+
+    def boots(self) -> set[str]:
+        """The boot ids of the machines that this aggregator and its standbys run on."""
+        return {self._boot_id, *(self._peers.boots if self._peers else ())}
 
     def problems(self) -> list[str]:
         of_lease = [self.lease.problem] if self.lease and self.lease.problem else []
@@ -77,9 +85,9 @@ class Station:
         config = self._config
         async with contextlib.AsyncExitStack() as stack:
             if config.database:
-                stack.enter_context(database.own_state_dir(config.state_dir))
-                database.require_moved(config.state_dir)
-                engine = stack.enter_context(database.postgresql(config.database))
+                stack.enter_context(state_dir.own_state_dir(config.state_dir))
+                state_dir.require_moved(config.state_dir)
+                engine = stack.enter_context(database.postgresql(config.database, self._boot_id))
             else:
                 engine = stack.enter_context(database.open_database(config.state_dir))
             if config.http or config.page.listen:
@@ -89,15 +97,18 @@ class Station:
             if not config.database:
                 yield Store(engine)
                 return
+            self._peers = Peers(engine)
+            await stack.enter_async_context(running(self._peers.follow()))
             async with listener.listening(self.address, self.credentials, self._standby_guard, None) as self.address:
                 self.lease = Lease(engine, config.lease, self.name, self.supervision.leads_for)
-                await self.lease.acquire(self._stand_by)
+                await self.lease.acquire(self._stand_by, config.state_dir)
             log.info("leading, in epoch %d", self.lease.epoch)
             stack.push_async_exit(self._hand_back)
             await stack.enter_async_context(running(self.lease.keep()))
             store = Store(engine, self.lease)
             try:
                 await store.upgrade()
+                await self._peers.read()
                 yield store
             except* StoreError as errors:  # while it was being read
                 raise LeaseLost(str(errors.exceptions[0])) from None

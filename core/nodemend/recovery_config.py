@@ -148,8 +148,8 @@ class Ipmi(msgspec.Struct, frozen=True):
     password_file: Path | None = None
     """One password for all, read at each use. Without it, `NODEMEND_BMC_PASSWORD`."""
     shutdown_grace: Seconds | None = None
-    """Ask the system to shut down first, and cut the power if it is still on after this long. If the aggregator dies
-    meanwhile and may not go on, the machine can end up off, and held."""
+    """Ask the system to shut down first, and cut the power if it is still on after this long. If the stop is
+    interrupted and may not go on, the start is repeated, so the machine comes on again after its shutdown."""
     timeout: Seconds = Seconds(60)
     """How long the power may take to change."""
 

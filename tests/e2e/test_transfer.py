@@ -12,7 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from nodemend.client import Client
-from nodemend_aggregator.store import database, schema
+from nodemend_aggregator.store import database, schema, state_dir
 from nodemend_aggregator.store.store import Store
 from tests.support import stores
 from tests.support.builders import XID_79, at
@@ -51,11 +51,11 @@ def test_the_store_of_each_release_moves_to_postgresql_whole(place, tmp_path, fi
     flags, opening = place("postgresql", "state")
     (tmp_path / "state").mkdir()
     shutil.copy(file, tmp_path / "state/nodemend.db")
-    with database.own_state_dir(tmp_path / "state"):
+    with state_dir.own_state_dir(tmp_path / "state"):
         assert "another aggregator is using" in store("move", *flags)
     assert "Run `nodemend store move`" in nodemend("aggregator", *flags, "--listen", "127.0.0.1:0").stderr
     assert store("move", *flags, "--dry-run") == ""
-    assert not (tmp_path / "state" / database.MOVED).exists()
+    assert not (tmp_path / "state" / state_dir.MOVED).exists()
     assert store("move", *flags) == ""
     assert "the store is not empty" in store("move", *flags, "--dry-run")
     assert read(opening) == stores.expected(file)

@@ -8,8 +8,10 @@ import asyncio
 import concurrent.futures
 import contextlib
 import math
+import time
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
 
 import sqlalchemy as sa
@@ -18,12 +20,16 @@ from nodemend.errors import NodemendError
 from nodemend.text import printable, span
 from nodemend_aggregator.store import database
 from nodemend_aggregator.store.change import StoreError
-from nodemend_aggregator.store.schema import lease
+from nodemend_aggregator.store.schema import history, lease, nodes, orders
+from nodemend_aggregator.store.state_dir import StoreLost, end_first_start, had_store
 
 T = TypeVar("T")
 FIRST_VERSION = "0003"  # of the schema, that has a lease
 RENEWALS = 5  # in a period
 POLLS = 10
+_NEW = "the database is empty, although an aggregator with this state directory has had a store"
+_EMPTIED = "the database's tables have been emptied"
+_CONTENT = nodes, history, orders
 
 # A frozen aggregator keeps its transaction open, and with it the locks that a takeover has to wait for.
 _END_STUCK_TRANSACTIONS = sa.text("""
@@ -51,6 +57,18 @@ class Term(NamedTuple):
         return printable(self.holder.partition(" ")[0])
 
 
+class _Stopwatch:
+    """The loop's clock stands still while the machine is suspended, and a standby's does not."""
+
+    def __init__(self) -> None:
+        self._on_loop = asyncio.get_running_loop().time()
+        self._since_boot = time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    def elapsed(self) -> float:
+        on_loop = asyncio.get_running_loop().time() - self._on_loop
+        return max(on_loop, time.clock_gettime(time.CLOCK_BOOTTIME) - self._since_boot)
+
+
 class Lease:
     def __init__(self, engine: sa.Engine, seconds: float, name: str, leads_for: Callable[[float], None]) -> None:
         self.epoch = 0
@@ -63,19 +81,25 @@ class Lease:
         self._doubt = ""
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "lease")  # no query can hold up a renewal
 
-    async def acquire(self, waiting: Callable[[str], None]) -> None:
-        """Tells `waiting`, at each look, why it does not lead yet."""
+    async def acquire(self, waiting: Callable[[str], None], state_dir: Path | None = None) -> None:
+        """Tells `waiting`, at each look, why it does not lead yet. `state_dir` remembers that there was a store."""
         loop = asyncio.get_running_loop()
         seen, since = None, 0.0
+        first_start = not (state_dir and had_store(state_dir))
         while True:
             try:
-                term = await self._run(read)
+                term = await self._run(read, first_start)
+                if state_dir and first_start and term.epoch:
+                    end_first_start(state_dir)
+                    first_start = False
                 if term != seen:
                     seen, since = term, loop.time()
-                sent = loop.time()
-                free = not term.holder or sent - since >= term.seconds
+                free = not term.holder or loop.time() - since >= term.seconds
+                sent = _Stopwatch()
                 if free and await self._run(self._take, term) and self._extend(sent):
                     self.epoch, self.problem = term.epoch + 1, ""
+                    if state_dir:
+                        end_first_start(state_dir)
                     return
                 self.problem = ""
                 waiting(f"{term.leader} has the lease" if term.holder else "another is taking the lease")
@@ -89,7 +113,7 @@ class Lease:
         renewal = lease.update().where(self._ours).values(beat=lease.c.beat + 1)
         while not self._doubt:
             await asyncio.sleep(self._seconds / (POLLS if self.problem else RENEWALS))
-            sent = loop.time()
+            sent = _Stopwatch()
             try:
                 async with asyncio.timeout_at(self._deadline):
                     if not await self._run(lambda db: db.execute(renewal).rowcount):
@@ -129,6 +153,8 @@ class Lease:
         database.version(db)  # a later release may have led meanwhile
         if read(db) != term:
             return False
+        if _is_emptied(db):
+            raise StoreLost(_EMPTIED)
         db.execute(_END_STUCK_TRANSACTIONS, {"age": self._seconds / 2})
         db.execute(sa.select(sa.func.set_config("lock_timeout", f"{round(1000 * self._seconds / POLLS)}ms", True)))
         unchanged = lease.update().where(lease.c.epoch == term.epoch, lease.c.beat == term.beat)
@@ -136,10 +162,10 @@ class Lease:
             db.execute(unchanged.values(epoch=term.epoch + 1, holder=self._holder, seconds=self._seconds)).rowcount
         )
 
-    def _extend(self, sent: float) -> bool:
-        left = sent + self._seconds - asyncio.get_running_loop().time()
+    def _extend(self, sent: _Stopwatch) -> bool:
+        left = self._seconds - sent.elapsed()
         if left > 0:
-            self._deadline = sent + self._seconds
+            self._deadline = asyncio.get_running_loop().time() + left
             self._leads_for(left)
         return left > 0
 
@@ -151,10 +177,23 @@ class Lease:
         return await asyncio.wrap_future(self._thread.submit(transaction))
 
 
-def read(db: sa.Connection) -> Term:
-    """An empty database gets just enough of the schema. The rest is the leader's to upgrade."""
+def read(db: sa.Connection, first_start: bool = True) -> Term:
+    """At a first start, an empty database gets just enough of the schema. The rest is the leader's to upgrade."""
     if not sa.inspect(db).has_table(lease.name):
+        if not first_start:
+            raise StoreLost(_NEW)
         # A standby that freezes here must not keep the others waiting.
         db.execute(sa.select(sa.func.set_config("idle_in_transaction_session_timeout", "10s", True)))
         database.upgrade(db, FIRST_VERSION)
-    return Term(*db.execute(sa.select(lease)).one())
+    row = db.execute(sa.select(lease)).first()
+    if row is None or not all(sa.inspect(db).has_table(table.name) for table in _CONTENT):
+        raise StoreLost(_EMPTIED)
+    if not (first_start or row.epoch):
+        raise StoreLost(_NEW)
+    return Term(*row)
+
+
+def _is_emptied(db: sa.Connection) -> bool:
+    """It has had orders, and now has neither those nor any node or fault."""
+    last_order = sa.func.pg_sequence_last_value(sa.func.pg_get_serial_sequence(orders.name, "position"))
+    return bool(db.scalar(sa.select(sa.and_(last_order.is_not(None), *(~t.select().exists() for t in _CONTENT)))))

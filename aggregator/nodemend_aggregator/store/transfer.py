@@ -1,4 +1,4 @@
-"""Backup, restore, and the move from SQLite to PostgreSQL. A backup is an SQLite store."""
+"""Backup, restore, reset, and the move from SQLite to PostgreSQL. A backup is an SQLite store."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from nodemend.config import AggregatorConfig
 from nodemend.errors import NodemendError
 from nodemend.v1.recovery_pb2 import Order
 from nodemend_aggregator.store import database, lease, schema
+from nodemend_aggregator.store.state_dir import FILE_NAME, MOVED, StoreLost, own_state_dir
 from nodemend_aggregator.store.store import write_orders
 
 ROWS = 1000  # at a time
@@ -34,7 +35,7 @@ def backup(config: AggregatorConfig, file: Path) -> Counts:
 
 
 def restore(config: AggregatorConfig, file: Path, pause: Order | None, *, dry_run: bool = False) -> Counts:
-    """Into a store that is empty and not in use. `pause` goes in with it."""
+    """Into a store that is empty or lost, and not in use. `pause` goes in with it."""
     with database.failures(), _existing(file) as original, tempfile.TemporaryDirectory() as scratch:
         counts = _snapshot(original, Path(scratch, "copy"))  # it may need upgrading, and the original stays as it is
         target = _target(config, Path(scratch), dry_run)
@@ -44,9 +45,7 @@ def restore(config: AggregatorConfig, file: Path, pause: Order | None, *, dry_ru
                 if config.database:
                     _shut_out_aggregators(db)
                 database.upgrade(db)
-                for table in _content(schema.metadata):
-                    if db.execute(table.select().limit(1)).first():
-                        raise NodemendError(f"the store is not empty: it has {table.name}. Nothing is changed")
+                _require_empty(db, schema.metadata)
                 if dry_run:
                     db.rollback()
                     return counts
@@ -56,29 +55,41 @@ def restore(config: AggregatorConfig, file: Path, pause: Order | None, *, dry_ru
     return counts
 
 
+def reset(config: AggregatorConfig, pause: Order, *, dry_run: bool = False) -> None:
+    """Restores a store that has nothing in it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with database.failures(), database.sqlite(Path(scratch, "empty")) as engine, engine.begin() as db:
+            database.upgrade(db)
+        restore(config, Path(scratch, "empty"), pause, dry_run=dry_run)
+
+
 def move(config: AggregatorConfig, *, dry_run: bool = False) -> Counts:
     if not config.database:
         raise NodemendError("the configuration names no `database` to move to")
     if not os.path.exists(_own_file(config)):  # locking would make a mistyped directory
         raise NodemendError(f"there is no store at {_own_file(config)}")
-    with database.own_state_dir(config.state_dir):  # or what it acknowledged meanwhile would be lost
-        counts = restore(config, _own_file(config), None, dry_run=dry_run)
+    with own_state_dir(config.state_dir):  # or what it acknowledged meanwhile would be lost
+        with database.failures(), database.whole_file(config.state_dir):
+            counts = restore(config, _own_file(config), None, dry_run=dry_run)
         if not dry_run:
-            (config.state_dir / database.MOVED).touch()
+            (config.state_dir / MOVED).touch()
     return counts
 
 
 @contextlib.contextmanager
 def _target(config: AggregatorConfig, scratch: Path, dry_run: bool) -> Iterator[sa.Engine]:
-    """Opening an SQLite store as usual would create or upgrade it, which a dry run must not."""
+    """A new SQLite store appears only once it is filled, and never in a dry run."""
     with contextlib.ExitStack() as stack:
         if config.database:
             yield stack.enter_context(database.postgresql(config.database))
-        elif not dry_run:
-            yield stack.enter_context(database.open_database(config.state_dir))
-        elif os.path.exists(_own_file(config)):
-            stack.enter_context(database.own_state_dir(config.state_dir))
-            yield stack.enter_context(database.sqlite(_own_file(config)))
+        elif not dry_run or os.path.exists(_own_file(config)):
+            stack.enter_context(own_state_dir(config.state_dir))
+            try:
+                engine = stack.enter_context(database.whole_file(config.state_dir))
+            except StoreLost:
+                new = database.sqlite(scratch / "empty") if dry_run else database.new_file(config.state_dir)
+                engine = stack.enter_context(new)
+            yield engine
         else:
             nearest = next(filter(os.path.exists, (config.state_dir, *config.state_dir.absolute().parents)))
             if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
@@ -87,7 +98,7 @@ def _target(config: AggregatorConfig, scratch: Path, dry_run: bool) -> Iterator[
 
 
 def _own_file(config: AggregatorConfig) -> Path:
-    return config.state_dir / database.FILE_NAME
+    return config.state_dir / FILE_NAME
 
 
 @contextlib.contextmanager
@@ -113,13 +124,35 @@ def _snapshot(engine: sa.Engine, file: Path) -> Counts:
 
 def _shut_out_aggregators(db: sa.Connection) -> None:
     """Until the transaction ends, and one that led before for good."""
-    term = lease.read(db)
+    try:
+        term = lease.read(db)
+    except StoreLost:
+        _drop_emptied_tables(db)
+        term = lease.read(db)
     if term.holder:
         time.sleep(term.seconds)
     row = schema.lease.c
     unchanged = schema.lease.update().where(row.epoch == term.epoch, row.beat == term.beat)
     if not db.execute(unchanged.values(epoch=term.epoch + 1, holder="")).rowcount:
         raise NodemendError("an aggregator is using the database; stop them all first")
+
+
+def _drop_emptied_tables(db: sa.Connection) -> None:
+    left = sa.MetaData()
+    left.reflect(db, only=lambda name, _: name in (*schema.metadata.tables, "alembic_version"))
+    _require_empty(db, left)
+    left.drop_all(db)
+
+
+def _require_empty(db: sa.Connection, metadata: sa.MetaData) -> None:
+    for table in _content(metadata):
+        if db.execute(table.select().limit(1)).first():
+            advice = "Nothing is changed. To replace it, "
+            if db.dialect.name == "postgresql":
+                advice += "drop the database and create it again"
+            else:
+                advice += f"move {FILE_NAME} away"
+            raise NodemendError(f"the store is not empty: it has {table.name}. {advice}")
 
 
 def _content(metadata: sa.MetaData) -> list[sa.Table]:

@@ -1,4 +1,4 @@
-"""`store backup`, `restore` and `move`."""
+"""`store backup`, `restore`, `reset` and `move`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,7 +47,7 @@ def backup(file: Path, config_file: Path | None, **flags: object) -> None:
 @options.config
 @options.state_dir
 def restore(file: Path, caution: Caution, config_file: Path | None, **flags: object) -> None:
-    """Fill an empty store from a backup, with recovery paused. Stop the aggregators first."""
+    """Fill an empty or lost store from a backup, with recovery paused. Stop the aggregators first."""
     from nodemend_aggregator.store import transfer
 
     config = options.configure(AggregatorConfig, config_file, **flags)
@@ -55,11 +55,28 @@ def restore(file: Path, caution: Caution, config_file: Path | None, **flags: obj
         target = "the database" if config.database else config.state_dir
         if not caution.agreed(f"restore {_summary(transfer.restore(config, file, None, dry_run=True))} into {target}"):
             return
-    pause = Order(verb=VERB_PAUSE, by=orders.signer(), reason="the store was restored from a backup")
-    pause.time.GetCurrentTime()
-    counts = transfer.restore(config, file, pause)
+    counts = transfer.restore(config, file, _pause("the store was restored from a backup"))
     click.echo(f"Restored {_summary(counts)}.")
     click.echo("Recovery is paused. Give any later holds and revocations again, and then run `nodemend resume`.")
+
+
+@store.command(epilog=examples("nodemend store reset --config aggregator.yaml"))
+@orders.cautious
+@options.config
+@options.state_dir
+def reset(caution: Caution, config_file: Path | None, **flags: object) -> None:
+    """Put an empty store in the place of a lost one, with recovery paused."""
+    from nodemend_aggregator.store import transfer
+
+    config = options.configure(AggregatorConfig, config_file, **flags)
+    pause = _pause("the store was lost, and its holds and maintenances with it")
+    if caution.dry_run or caution.asks:
+        transfer.reset(config, pause, dry_run=True)
+        if not caution.agreed(f"make an empty store in {'the database' if config.database else config.state_dir}"):
+            return
+    transfer.reset(config, pause)
+    click.echo("The store is empty, and recovery is paused. Start the aggregator.")
+    click.echo("Give the holds, maintenances and revocations again, and then run `nodemend resume`.")
 
 
 @store.command(
@@ -81,6 +98,12 @@ def move(caution: Caution, config_file: Path | None, **flags: object) -> None:
             return
     counts = transfer.move(config)
     click.echo(f"Moved {_summary(counts)}. The SQLite file is left as it was.")
+
+
+def _pause(reason: str) -> Order:
+    pause = Order(verb=VERB_PAUSE, by=orders.signer(), reason=reason)
+    pause.time.GetCurrentTime()
+    return pause
 
 
 def _summary(counts: Mapping[str, int]) -> str:

@@ -140,6 +140,7 @@ class Hello(_message.Message):
     CAN_REBOOT_FIELD_NUMBER: _builtins.int
     CAPACITY_FIELD_NUMBER: _builtins.int
     UPTIME_FIELD_NUMBER: _builtins.int
+    REPORTED_BEFORE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The name that the scheduler knows the node by: up to 253 letters, digits, dots, dashes and underscores."""
     boot_id: _builtins.str
@@ -152,6 +153,10 @@ class Hello(_message.Message):
     """The node is made up, for a demonstration. It is never published."""
     can_reboot: _builtins.bool
     """The agent's configuration allows RebootCommand."""
+    reported_before: _builtins.bool
+    """An aggregator has acknowledged a report of this agent process. A store that does not know the node is then not the
+    first one.
+    """
     @_builtins.property
     def machine(self) -> _fault_pb2.Machine:
         """The hardware."""
@@ -181,10 +186,11 @@ class Hello(_message.Message):
         can_reboot: _builtins.bool = ...,
         capacity: _slurm_pb2.Capacity | None = ...,
         uptime: _duration_pb2.Duration | None = ...,
+        reported_before: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "machine", b"machine", "uptime", b"uptime"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "instance_id", b"instance_id", "labels", b"labels", "machine", b"machine", "node", b"node", "simulated", b"simulated", "uptime", b"uptime", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "can_reboot", b"can_reboot", "capacity", b"capacity", "instance_id", b"instance_id", "labels", b"labels", "machine", b"machine", "node", b"node", "reported_before", b"reported_before", "simulated", b"simulated", "uptime", b"uptime", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

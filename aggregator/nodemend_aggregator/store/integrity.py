@@ -1,0 +1,74 @@
+"""Checks that an SQLite store has all that was committed to it, and raises StoreLost otherwise."""
+
+import contextlib
+import os
+import sqlite3
+import struct
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from nodemend_aggregator.store.state_dir import StoreLost
+
+COMMITS = ".commits"  # the suffix of a file that says how many commits the store has at least
+_MODULUS = 2**31  # of that count, which the store keeps as its `user_version`
+_FRAMES = struct.Struct("16xI76xI")  # mxFrame and nBackfill in the -shm file: the WAL's frames, and those copied back
+
+
+def check_files(path: Path) -> None:
+    """Comes before the store is opened, when SQLite would delete the WAL of an empty file and rebuild the index."""
+    if not path.exists():
+        raise StoreLost(f"{path} is missing, although an aggregator has run with that directory")
+    if not path.stat().st_size:
+        raise StoreLost(f"{path} is empty")
+    wal, index = Path(f"{path}-wal"), _content(Path(f"{path}-shm"))
+    frames, copied = _FRAMES.unpack_from(index.ljust(_FRAMES.size, b"\0"))
+    if frames > copied and not (wal.exists() and wal.stat().st_size):
+        raise StoreLost(f"{wal} had the latest changes, and is missing or empty")
+
+
+def check_content(engine: sa.Engine, path: Path) -> None:
+    try:
+        with engine.connect() as db:
+            verdict = db.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+            commits = db.exec_driver_sql("PRAGMA user_version").scalar_one()
+    except sa.exc.DatabaseError as error:
+        if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise StoreLost(f"{path}: {error.orig}") from None
+        raise
+    if verdict != "ok":
+        raise StoreLost(f"{path}: {verdict.splitlines()[-1]}")
+    noted = _content(Path(f"{path}{COMMITS}")).strip()
+    missing = (int(noted) - commits) % _MODULUS if noted.isdigit() else 0
+    if 0 < missing < _MODULUS // 2:
+        raise StoreLost(f"{path} lacks its latest changes, so it is an older copy or has lost its -wal file")
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
+
+
+def counting(path: Path) -> type[sqlite3.Connection]:
+    note = f"{path}{COMMITS}"
+
+    class Counting(sqlite3.Connection):
+        """Counts the commits that change rows, in the store and then beside it. The note may lag, but never leads."""
+
+        _changes = 0
+
+        def commit(self) -> None:
+            if not self.in_transaction or self.total_changes == self._changes:
+                return super().commit()
+            commits = (self.execute("PRAGMA user_version").fetchone()[0] + 1) % _MODULUS
+            self.execute(f"PRAGMA user_version = {commits}")
+            super().commit()
+            self._changes = self.total_changes
+            with contextlib.suppress(OSError), open(os.open(note, os.O_WRONLY | os.O_CREAT, 0o666), "w") as file:
+                file.write(f"{commits:10}\n")  # in place, so that the file is never empty
+            return None
+
+        def rollback(self) -> None:
+            super().rollback()
+            self._changes = self.total_changes
+
+    return Counting
