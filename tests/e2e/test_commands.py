@@ -24,7 +24,7 @@ from tests.support.processes import NODEMEND, Site, eventually, free_port, nodem
 
 ESCAPES = "\x1b]0;owned\x07\x1b[2J\x9b"
 SLOW = "intervals: {heartbeat: 1h}"  # so that nobody falls silent
-SERVER_LIBRARIES = {"aiohttp", "sqlalchemy", "alembic", "lightkube", "prometheus_client", "psycopg", "uvloop"}
+SERVER_LIBRARIES = {"aiohttp", "sqlalchemy", "alembic", "prometheus_client", "psycopg", "uvloop"}
 SERVER_LIBRARIES |= {"cryptography", "nodemend_aggregator", "nodemend_agent", "nodemend_adapters"}
 
 

@@ -311,7 +311,6 @@ def test_the_agent_loads_no_server_library(site, machine, monkeypatch):
         "cryptography",
         "sqlalchemy",
         "alembic",
-        "lightkube",
         "rich",
         "pyipmi",
         "re2",
