@@ -79,9 +79,10 @@ def test_a_fault_that_returns_after_the_release_counts_if_three_fail_within_a_da
     assert bool(fleet.suspensions()) == suspended
 
 
-def test_new_machines_that_have_the_same_fault_suspend_the_replacement(world, host):
+def test_new_machines_that_have_the_same_fault_suspend_the_replacement(make_world):
+    world = make_world(max_unavailable=Share("1"))
     world.machines.new_faults = ["replace"]
-    host.fail("replace")
+    world.hosts["n0"].fail("replace")
     world.run(HOUR)
     assert (stopped(world), world.suspensions()) == (["n0", "n0r", "n0rr"], [("gpu remap-failed", "replace")])
 

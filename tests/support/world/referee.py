@@ -88,8 +88,11 @@ class Referee:
         if old.name not in self._given_up and old not in self._by_people:
             self._successors[old] = new
 
-    def accepted(self, name):
-        self._orders[name] = len(self._world.store.orders), self._attempts(name)
+    def progress(self, name):
+        return len(self._world.store.orders), self._attempts(name)
+
+    def accepted(self, name, progress):
+        self._orders[name] = progress
 
     def lost_orders(self):
         """Those that are neither waiting, begun nor reported as dropped."""

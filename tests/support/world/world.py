@@ -185,8 +185,9 @@ class World:
         if refusal := orders.why_not_recover(self.process.controller.case(name), remedy) if known else "unknown":
             return refusal
         verb = "recover in turn" if waits else "recover"
+        before = self.referee.progress(name)
         if self._order(name, verb, lambda r, order: orders.recover(r, remedy, urgent, order, waits_for_room=waits)):
-            self.referee.accepted(name)
+            self.referee.accepted(name, before)
         return ""
 
     def drill(self, name="n0"):
