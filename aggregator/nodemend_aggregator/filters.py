@@ -22,6 +22,8 @@ class Filter:
             raise invalid(f"a filter's lists hold at most {limits.PATTERNS} items each")
         if len(where.names) > limits.NODES or sum(map(self._patterns.__contains__, where.names)) > limits.PATTERNS:
             raise invalid(f"a filter holds at most {limits.NODES} names, of which {limits.PATTERNS} may be patterns")
+        if any(len(pattern) > limits.NAME for pattern in self._patterns):  # each is compiled, and then kept
+            raise invalid(f"a pattern is at most {limits.NAME} characters long")
         try:
             self._selector = Selector.parse(where.selector) if where.selector else None
         except ValueError as error:

@@ -33,8 +33,8 @@ def is_loopback(address: Address) -> bool:
 def require_allowed(address: Address, *, insecure: bool) -> None:
     if not (insecure or is_loopback(address)):
         raise NodemendError(
-            f"{address} is not a loopback address, and there is no TLS: anyone who reaches it could report or clear "
-            "any node's faults. Give --tls-dir, or pass --insecure to accept that"
+            f"{address} is not a loopback address, and there is no TLS: anyone who reaches it could report any "
+            "node's faults, and have any machine replaced. Give --tls-dir, or pass --insecure to accept that"
         )
 
 
@@ -58,6 +58,7 @@ async def listening(
         port = server.add_secure_port(address, secure) if secure else server.add_insecure_port(address)
     except RuntimeError:
         raise NodemendError(f"cannot listen on {address}: {why_not(address)}") from None
+    guard.listens_at([host for _, host in _resolve(address)], port)
     await server.start()
     try:
         yield address.with_port(port)

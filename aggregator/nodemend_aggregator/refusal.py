@@ -22,6 +22,13 @@ class Caller:
     peer: str  # HOST:PORT
     certificate: Certificate | None = None  # None without TLS
     pem: bytes = b""
+    uid: int | None = None  # without a certificate, the user of this machine that owns the calling socket
+    user: str = ""  # that user, as NAME@HOST
+    trusted: bool = False  # it needs no certificate to give orders, or to report as an agent
+
+    @property
+    def sees_kernel_text(self) -> bool:
+        return self.trusted or self.certificate is not None
 
 
 ANYONE = Caller("unknown")

@@ -1,5 +1,6 @@
 """The calls of ClusterService about Slurm's dynamic nodes."""
 
+import asyncio
 import collections
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -22,6 +23,7 @@ class SlurmApi:
     _fleet: Fleet
     _store: Store
     _membership: Membership | None
+    _diagnosing: asyncio.Lock  # any reader may ask, and each answer runs Slurm's programs
 
     async def _create_in_slurm(self, request: pb.CreateSlurmNodesRequest, dry_run: bool) -> pb.CreateSlurmNodesResponse:
         order, slurm = signed_order(recovery_pb2.VERB_CREATE, request), self._slurm()
@@ -47,7 +49,8 @@ class SlurmApi:
     @rpc
     async def DiagnoseSlurm(self, request: pb.DiagnoseSlurmRequest) -> pb.DiagnoseSlurmResponse:
         try:
-            return pb.DiagnoseSlurmResponse(advice=await self._slurm().diagnose(list(self._fleet.records.values())))
+            async with self._diagnosing:
+                return pb.DiagnoseSlurmResponse(advice=await self._slurm().diagnose(list(self._fleet.records.values())))
         except AdapterError as error:
             raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, f"cannot read Slurm: {error}") from None
 

@@ -10,6 +10,7 @@ _ISSUE = "`nodemend certs issue --role operator`"
 # gRPC has one status for most of these, so they go by our own words. The first that fits counts.
 _STEPS = {
     "no such fault": "`nodemend faults` lists their ids",  # it quotes the caller, so it goes first
+    "without TLS": "",  # the aggregator has said what to do
     "no aggregator leads": "Check that they run and reach their database; an election takes as long as the lease",
     "it is a standby": "Name all the aggregators, with commas between them, and the leader is found",
     "the store": "Mend the aggregator's disk or database, and try again",

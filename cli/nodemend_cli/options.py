@@ -66,7 +66,7 @@ output = click.option(
     help="The format.",
 )
 timestamps = click.option("--timestamps", is_flag=True, help="Exact times in UTC, in place of ages.")
-insecure = click.option("--insecure", is_flag=True, help="Allow listening beyond loopback, with no TLS.")
+insecure = click.option("--insecure", is_flag=True, help="With no TLS, trust anyone, even beyond loopback.")
 
 
 _client_tls_dir = click.option(

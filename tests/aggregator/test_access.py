@@ -72,7 +72,7 @@ def test_a_node_that_keeps_connecting_is_refused_and_no_other():
     assert accepted(quotas, rules.CONNECT, node("n1", key_hash=b"its successor"), 1) == 1
     now[0] += 2
     assert accepted(quotas, rules.CONNECT, node("n1"), 1000) == 10
-    assert accepted(quotas, rules.CONNECT, Caller("192.0.2.1:5"), 5000) == 5000  # a fleet behind one address
+    assert accepted(quotas, rules.CONNECT, Caller("192.0.2.1:5", trusted=True), 5000) == 5000  # a fleet may share it
 
 
 def test_open_calls_are_limited_for_each_caller_and_for_all(monkeypatch):

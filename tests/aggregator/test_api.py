@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import functools
 import queue
+import socket
 import sqlite3
 import threading
 from datetime import timedelta
@@ -96,9 +97,10 @@ def test_each_order_is_recorded_with_who_and_why_and_a_pause_survives_a_restart(
         ada.forget("n1", reason="sold")
         served.client.pause(reason="upgrade")
     with serving(config(tmp_path)) as served:
-        assert served.client.cluster().pause.by.startswith("127.0.0.1:")
+        user = served.client.cluster().pause.by
+        assert user.endswith(f"@{socket.gethostname()}")
         assert [(word(order, "verb"), order.by, order.reason) for order in served.client.orders("n1")] == [
-            (verb, "ada\\x1b", reason)
+            (verb, f"{user} (ada\\x1b)", reason)
             for verb, reason in zip(
                 ["hold", "maintain", "release", "clear", "forget"],
                 ["smoke", "fans", "done", "reseated", "sold"],

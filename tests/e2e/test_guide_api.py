@@ -36,14 +36,14 @@ def test_every_block_runs_as_written(site, machine, tmp_path):
     assert "maintain_nodes" in paste(rehearsal)
     assert not site.node("gpu-17").HasField("last_order")
     paste(order)
-    assert site.node("gpu-17").last_order.by == "firmware-job"
+    assert site.node("gpu-17").last_order.by.endswith(" (firmware-job)")
     eventually(lambda: '"removed": "gpu-17"' in watcher.output)
 
     [script] = guide.take("From Python")
     (tmp_path / "triage.py").write_text(script.text)
     printed = shell(f"{prelude}{sys.executable} triage.py", tmp_path, variables)
     assert re.match(r"gpu-17 \['79'.*\na repair would be refused, with FAILED_PRECONDITION: .*no scheduler", printed)
-    assert site.node("gpu-17").hold.by == "triage"
+    assert site.node("gpu-17").hold.by.endswith(" (triage)")
 
     generate, source, run = guide.take("With a generated client")
     (tmp_path / "proto").symlink_to(REPOSITORY / "proto")

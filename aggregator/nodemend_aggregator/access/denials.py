@@ -14,8 +14,8 @@ LINES = 200  # different ones in a minute
 
 _CODES = {
     **dict.fromkeys(("plaintext", "no-certificate", "expired", "foreign"), grpc.StatusCode.UNAUTHENTICATED),
-    **dict.fromkeys(("handshake", "revoked"), grpc.StatusCode.UNAUTHENTICATED),
-    **dict.fromkeys(("role", "name", "token"), grpc.StatusCode.PERMISSION_DENIED),
+    **dict.fromkeys(("handshake", "revoked", "unidentified"), grpc.StatusCode.UNAUTHENTICATED),
+    **dict.fromkeys(("role", "name", "token", "user"), grpc.StatusCode.PERMISSION_DENIED),
     **dict.fromkeys(("rate", "streams"), grpc.StatusCode.RESOURCE_EXHAUSTED),
 }
 for _reason in _CODES:

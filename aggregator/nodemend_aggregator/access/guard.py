@@ -5,19 +5,22 @@ import contextlib
 import functools
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from nodemend import certificates
 from nodemend.text import word
 from nodemend.transport import RETRY_TRAILER
 from nodemend.v1.access_pb2 import Certificate
+from nodemend_aggregator.access import kernel_text
 from nodemend_aggregator.access.denials import deny
 from nodemend_aggregator.access.handshakes import peer_address
+from nodemend_aggregator.access.local_users import LocalUsers
 from nodemend_aggregator.access.quotas import Quotas
-from nodemend_aggregator.access.rules import CONNECT, RULES
+from nodemend_aggregator.access.rules import CONNECT, OPEN_LOCALLY, RULES
 from nodemend_aggregator.refusal import Caller, Context, Refusal, caller
 
 HELLO_SECONDS = 1.0
@@ -35,16 +38,23 @@ class Guard(grpc.aio.ServerInterceptor):
         self,
         *,
         tls: bool,
+        insecure: bool = False,
         revoked: Callable[[Certificate], bool] = lambda _: False,
         standby: Callable[[], str] | None = None,
     ) -> None:
         """`standby` says why this aggregator does not lead."""
         self._tls = tls
+        self.local_users = LocalUsers(insecure=insecure and not tls)
+        self._hosts: Sequence[str] = ()
+        self._port = 0
         self._revoked = revoked
         self._standby = standby
         self._quotas = Quotas()
         self._handlers: dict[str, Any] = {}
         self._streams: dict[asyncio.Timeout, Certificate] = {}
+
+    def listens_at(self, hosts: Sequence[str], port: int) -> None:
+        self._hosts, self._port = hosts, port
 
     def end_revoked_streams(self) -> None:
         for leash, facts in self._streams.items():
@@ -56,7 +66,11 @@ class Guard(grpc.aio.ServerInterceptor):
         """For a request that does not come by gRPC."""
         with self._quotas.calling(method, who):
             self._require_allowed(method, who)
-            yield
+            before = caller.set(who)
+            try:
+                yield
+            finally:
+                caller.reset(before)
 
     async def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails
@@ -64,22 +78,28 @@ class Guard(grpc.aio.ServerInterceptor):
         if (method := details.method) not in self._handlers and (handler := await continuation(details)):
             kind = next(kind for kind in _KINDS if getattr(handler, kind))
             guarded = functools.partial(self._serve, method, getattr(handler, kind), handler.response_streaming)
-            self._handlers[method] = _KINDS[kind](guarded, handler.request_deserializer, handler.response_serializer)
+            serializer = functools.partial(_serialize, handler.response_serializer)
+            self._handlers[method] = _KINDS[kind](guarded, handler.request_deserializer, serializer)
         return self._handlers.get(method)
 
     async def _serve(self, method: str, behaviour: Any, streams: bool, request: Any, context: Context) -> Any:
-        who = Caller(peer_address(context.peer()))
+        peer = peer_address(context.peer())
         try:
             if self._tls:
                 [pem] = context.auth_context()["x509_pem_cert"]
-                who = Caller(who.peer, _facts(pem), pem)
+                who = Caller(peer, _facts(pem), pem)
+            else:
+                who = self.local_users.identify(peer, self._hosts, self._port)
             caller.set(who)
             with self._quotas.calling(method, who):
                 await self._admit(method, who, context)
+                # A stream's headers go first and alone: a write or an abort that meets them sends them again, and
+                # the stream never ends. Without TLS, sending them also fails if the call's connection has ended, in
+                # which case the socket that was identified may be that of the port's next user.
+                if streams or not (self._tls or method in OPEN_LOCALLY):
+                    await context.send_initial_metadata(())
                 if not streams:
                     return await behaviour(request, context)
-                # First and alone: a write or an abort that meets them sends them again, and the stream never ends.
-                await context.send_initial_metadata(())
                 async with self._while_valid(who, who.certificate) if who.certificate else _ALWAYS:
                     return await _stream(behaviour(request, context), context)
         except Refusal as refusal:
@@ -103,8 +123,22 @@ class Guard(grpc.aio.ServerInterceptor):
                 raise deny("role", who, "the certificate states no role: it needs one URI name nodemend://ROLE/NAME")
             if facts.role not in RULES.get(method, ()):
                 raise deny("role", who, f"the role {word(facts, 'role')} may not call {method.rpartition('/')[2]}")
+        elif not (who.trusted or method in OPEN_LOCALLY):
+            raise self._untrusted(method, who)
         if self._standby and not method.startswith("/grpc."):
             raise Refusal(grpc.StatusCode.UNAVAILABLE, f"it is a standby; {self._standby()}")
+
+    def _untrusted(self, method: str, who: Caller) -> Refusal:
+        deed = "report as an agent" if method == CONNECT else f"call {method.rpartition('/')[2]}"
+        names = self.local_users.trusted_names
+        if who.uid is None:
+            problem = f"the aggregator cannot tell which user is calling, and without TLS only {names} may {deed}"
+            step = "Call from its own machine and namespaces, on a kernel with tcp_diag"
+        else:
+            problem = f"uid {who.uid} may not {deed}: without TLS, only {names} may"
+            step = f"Run the agent as {names}" if method == CONNECT else "Use sudo"
+        reason = "unidentified" if who.uid is None else "user"
+        return deny(reason, who, f"{problem}. {step}, or give the aggregator --tls-dir and each caller a certificate")
 
     def _require_valid(self, who: Caller, facts: Certificate) -> None:
         """The handshake has checked the time too, but a connection can outlast its certificate."""
@@ -125,6 +159,11 @@ class Guard(grpc.aio.ServerInterceptor):
             raise Refusal(grpc.StatusCode.UNAVAILABLE, "the aggregator's clock has stepped back") from None
         finally:
             del self._streams[leash]
+
+
+def _serialize(serializer: Callable[[Message], bytes], answer: Message) -> bytes:
+    """Every answer of every call leaves through here."""
+    return serializer(kernel_text.for_caller(answer))
 
 
 async def _stream(work: Any, context: Context) -> None:

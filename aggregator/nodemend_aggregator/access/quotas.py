@@ -25,7 +25,10 @@ STREAMS = {rules.CONNECT: (limits.STREAMS, "agents' streams"), rules.WATCH: (lim
 
 
 class Quotas:
-    """A caller is an address, or with TLS a key: by name, a revoked certificate could use up its successor's quota."""
+    """A caller is a user of this machine, an address, or with TLS a key.
+
+    By name, a revoked certificate could use up its successor's quota. By address, any user could use up root's.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -37,7 +40,7 @@ class Quotas:
     def calling(self, method: str, who: Caller) -> Iterator[None]:
         keys: list[object] = [method]
         # Without TLS a whole fleet may share an address, and a node is throttled by the name that it gives.
-        if who.certificate or method != rules.CONNECT:
+        if not who.trusted or method != rules.CONNECT:
             keys.append(self._charge(who))
         if method in STREAMS and self._open[method] >= STREAMS[method][0]:
             raise deny("streams", who, "the aggregator is at its limit of {} {}".format(*STREAMS[method]))
@@ -52,7 +55,7 @@ class Quotas:
 
     def _charge(self, who: Caller) -> object:
         facts, now = who.certificate, self._clock()
-        key = (facts.name, facts.key_hash) if facts else who.peer.rpartition(":")[0]
+        key = (facts.name, facts.key_hash) if facts else who.user or who.peer.rpartition(":")[0]
         quota = NODE if facts and facts.role == ROLE_NODE else OTHERS
         if now > self._tidied + 60:
             self._paid_until, self._tidied = {k: paid for k, paid in self._paid_until.items() if paid > now}, now

@@ -14,9 +14,9 @@ class _Signed(Protocol):
 
 
 def signed_order(verb: recovery_pb2.Verb.ValueType, request: _Signed) -> Order:
-    who, by = caller.get(), request.by.strip()
-    if who.certificate:
-        by = f"{who.certificate.name} ({by})" if by else who.certificate.name
-    order = Order(verb=verb, by=printable(by or who.peer), reason=printable(request.reason.strip()))
+    who, word = caller.get(), request.by.strip()
+    name = who.certificate.name if who.certificate else who.user or who.peer
+    by = name if word in ("", name) else f"{name} ({word})"
+    order = Order(verb=verb, by=printable(by), reason=printable(request.reason.strip()))
     order.time.GetCurrentTime()
     return order

@@ -12,6 +12,7 @@ from nodemend import explanation
 from nodemend.policy import calling, serious, trouble_code
 from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2 as pb
+from nodemend_aggregator.access import kernel_text
 from nodemend_aggregator.fleet import Fleet
 
 REST_SECONDS = 0.5  # between two looks at the fleet, however many ask
@@ -134,7 +135,7 @@ class Board:
             self._edition = uuid.uuid4().hex  # nodes seldom leave, so no list of them is kept
             return
         domain = self._domain(name)
-        json = msgspec.json.encode(row(node, domain))
+        json = msgspec.json.encode(row(kernel_text.without(node), domain))  # all viewers share the rows
         if name not in self._rows or self._rows[name][1:] != (domain, json):
             self._number += 1
             self._rows.pop(name, None)

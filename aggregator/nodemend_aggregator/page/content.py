@@ -14,6 +14,7 @@ from nodemend.text import printable, word
 from nodemend.v1 import cluster_pb2 as pb
 from nodemend.v1.fault_pb2 import Fault
 from nodemend.v1.recovery_pb2 import PHASE_DONE, Recovery
+from nodemend_aggregator.access import kernel_text
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.page.board import Board, row
 from nodemend_aggregator.refusal import Refusal
@@ -31,7 +32,7 @@ class Content:
         self._fleet, self._store, self._domain, self._state = fleet, store, domain, state
 
     async def fleet(self, cursor: str) -> Json:
-        changes, cluster, now = await self.board.after(cursor), self._state(), time.time()
+        changes, cluster, now = await self.board.after(cursor), kernel_text.for_caller(self._state()), time.time()
         return changes._asdict() | {
             "now": now,
             "version": cluster.version,
@@ -46,6 +47,7 @@ class Content:
     async def node(self, name: str) -> Json:
         if (node := self._fleet.view(name)) is None:
             return await self._departed(name)
+        node = kernel_text.for_caller(node)
         headline, rows = explanation.of_node(node, time.time())
         return {
             "row": row(node, self._domain(name)),
@@ -61,8 +63,7 @@ class Content:
 
     async def timeline(self, name: str) -> Json:
         """Newest first."""
-        _require_name(name)
-        past = await self._store.latest(name, most_recoveries=RECOVERIES, most_others=OTHERS)
+        past = await self._past(name, RECOVERIES, OTHERS)
         entries = [*map(_recovery, past.recoveries), *(entry for fault in past.faults for entry in _moments(fault))]
         entries += [
             {"time": order.time.ToMilliseconds() / 1000, "text": explanation.signed(order)} for order in past.orders
@@ -70,9 +71,12 @@ class Content:
         cut = len(past.recoveries) == RECOVERIES or OTHERS in (len(past.faults), len(past.orders))
         return {"entries": sorted(entries, key=lambda entry: -entry["time"]), "cut": cut}
 
-    async def _departed(self, name: str) -> Json:
+    async def _past(self, name: str, recoveries: int, others: int) -> pb.History:
         _require_name(name)
-        past = await self._store.latest(name, most_recoveries=2, most_others=1)
+        return kernel_text.for_caller(await self._store.latest(name, most_recoveries=recoveries, most_others=others))
+
+    async def _departed(self, name: str) -> Json:
+        past = await self._past(name, 2, 1)
         if own := [recovery for recovery in past.recoveries if recovery.node == name]:
             headline, rows = explanation.of_departed(own[0], time.time())
         else:

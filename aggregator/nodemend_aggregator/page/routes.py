@@ -12,6 +12,7 @@ from aiohttp import web
 
 from nodemend import certificates
 from nodemend_aggregator.access.guard import Guard
+from nodemend_aggregator.access.local_users import LocalUsers
 from nodemend_aggregator.access.rules import PAGE
 from nodemend_aggregator.page.audience import Audience, require_among
 from nodemend_aggregator.page.content import Content, Json
@@ -45,7 +46,7 @@ def routes(audience: Audience, guard: Callable[[], Guard], content: Callable[[],
     """`guard` refuses while there is no `content`. The files hold no state, so a standby serves them too."""
 
     async def ask(question: Callable[[Content, str], Awaitable[Json]], key: str, request: web.Request) -> web.Response:
-        with guard().admitting(PAGE, _caller(request, audience)):
+        with guard().admitting(PAGE, _caller(request, audience, guard().local_users)):
             body = msgspec.json.encode(await question(content(), request.query.get(key, "")))
         response = web.Response(body=body, content_type="application/json", zlib_executor_size=COMPRESS_BYTES)
         if len(body) > COMPRESS_BYTES:
@@ -78,10 +79,13 @@ async def _file(body: bytes, kind: str, _: web.Request) -> web.Response:
     return web.Response(body=body, content_type=kind, charset="utf-8")
 
 
-def _caller(request: web.Request, audience: Audience) -> Caller:
+def _caller(request: web.Request, audience: Audience, local_users: LocalUsers) -> Caller:
     host, port, *_ = request.get_extra_info("peername") or ("unknown", 0)
+    if audience == Audience.PROXY:  # the proxy has authenticated the viewer
+        return Caller(f"{host}:{port}", trusted=True)
     if audience != Audience.CERTIFIED:
-        return Caller(f"{host}:{port}")
+        own_host, own_port, *_ = request.get_extra_info("sockname") or ("unknown", 0)
+        return local_users.identify(f"{host}:{port}", [own_host], own_port)
     if (session := request.get_extra_info("ssl_object")) is None:
         raise Refusal(grpc.StatusCode.UNAVAILABLE, "the connection has ended")
     pem = ssl.DER_cert_to_PEM_cert(session.getpeercert(binary_form=True)).encode()

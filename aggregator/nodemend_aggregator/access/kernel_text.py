@@ -1,0 +1,85 @@
+"""Takes the kernel's own text out of an answer, for a caller who could not read it with dmesg either.
+
+It can hold kernel addresses, and the names and paths of other users' programs. The parts that have it are found by
+their types, wherever they are in an answer, so a new call or field needs nothing here.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from nodemend.kinds import family
+from nodemend.v1.fault_pb2 import CheckStatus, Fault, Finding, Process
+from nodemend.v1.recovery_pb2 import Plan, Step
+from nodemend.v1.trial_pb2 import Outlook
+from nodemend_aggregator.refusal import caller
+
+Answer = TypeVar("Answer", bound=Message)
+WITHHELD = "(its text is shown only to root and the aggregator's user)"
+# The families of checks that never quote the kernel log. Any other may, as may one that a newer agent brings.
+_OWN_WORDS = frozenset({"host", "gpu", "infiniband", "bmc", "dpc", "services"})
+_SITE_STATUS = re.compile(r"(check site/.*? is [\w-]+: ).+")  # as the planner quotes it
+
+
+def for_caller(answer: Answer) -> Answer:
+    """What the present caller may see of it."""
+    return answer if caller.get().sees_kernel_text else without(answer)
+
+
+def without(answer: Answer) -> Answer:
+    if not _has_text(answer.DESCRIPTOR):
+        return answer
+    copy = type(answer)()
+    copy.CopyFrom(answer)
+    _withhold(copy)
+    return copy
+
+
+def _of_fault(fault: Fault | Finding) -> None:
+    fault.ClearField("kernel_lines")
+    if fault.message and family(fault.check) not in _OWN_WORDS:
+        fault.message = WITHHELD
+
+
+def _of_check(check: CheckStatus) -> None:
+    """A site's log monitor quotes a line that one of its rules nearly matched."""
+    if check.message and family(check.name) == "site":
+        check.message = WITHHELD
+
+
+def _of_decision(decision: Plan | Step | Outlook) -> None:
+    decision.text = _SITE_STATUS.sub(rf"\1{WITHHELD}", decision.text)
+
+
+_EDITS: dict[object, Callable[[Any], None]] = {
+    Fault.DESCRIPTOR: _of_fault,
+    Finding.DESCRIPTOR: _of_fault,
+    Process.DESCRIPTOR: Process.Clear,
+    CheckStatus.DESCRIPTOR: _of_check,
+    Plan.DESCRIPTOR: _of_decision,
+    Step.DESCRIPTOR: _of_decision,
+    Outlook.DESCRIPTOR: _of_decision,
+}
+
+
+def _withhold(message: Message) -> None:
+    if edit := _EDITS.get(message.DESCRIPTOR):
+        edit(message)
+    for field, value in message.ListFields():
+        if field.message_type and _has_text(field.message_type):
+            is_map = field.message_type.GetOptions().map_entry
+            for part in value.values() if is_map else value if field.is_repeated else [value]:
+                _withhold(part)
+
+
+@functools.cache
+def _has_text(kind: Any) -> bool:
+    """Whether a message of this type can hold kernel text, at any depth."""
+    reached, pending = set(), {kind}
+    while pending:
+        reached |= pending
+        pending = {field.message_type for each in pending for field in each.fields if field.message_type} - reached
+    return not reached.isdisjoint(_EDITS)
