@@ -1,13 +1,17 @@
-"""Kills, freezes and cuts off agents, two aggregators, PostgreSQL and the API server while nodes are being repaired.
+"""Kills, freezes and cuts off agents, aggregators, PostgreSQL and the API server while nodes are being repaired. It
+also fills the state disk, steps the leader's clock, clones agents and kills kubelets under jobs.
 
-It then mends everything, and fails if a fault was lost, a healthy node touched, an action doubled or a node stranded.
-It needs `make lab`. Run it from the repository: .venv/bin/python -m benchmarks.chaos
+It then mends everything, and fails if a fault was lost, a healthy node touched, a wait shortened, a job harmed, an
+action doubled or a machine left off. It needs `make lab`, and root to mount a tmpfs. Run it from the repository:
+.venv/bin/python -m benchmarks.chaos
 """
 
 import argparse
 import contextlib
 import logging
+import multiprocessing
 import os
+import pickle
 import shutil
 import signal
 import sys
@@ -17,23 +21,30 @@ from pathlib import Path
 from typing import NoReturn
 
 from benchmarks.chaos import deck, judges, summary
-from benchmarks.chaos.run import Run
+from benchmarks.chaos.run import MEND_SECONDS, Run
 
 ENDING_SIGNALS = (signal.SIGALRM, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.chaos", description=__doc__)
+    parser.add_argument("--store", choices=deck.STORES, help="only this one (both, side by side)")
     parser.add_argument("--seed", type=int, default=1, help="picks the mishaps and their lengths (%(default)s)")
-    parser.add_argument("--mishaps", type=int, default=12 * len(deck.ROUND), help="how many (%(default)s)")
-    parser.add_argument("--pace", type=float, default=2.6, help="mean seconds between two (%(default)s)")
-    parser.add_argument("--longest", type=float, default=8, help="seconds that one may last (%(default)s)")
-    parser.add_argument("--limit", type=int, default=1200, help="seconds after which the run fails (%(default)s)")
+    parser.add_argument("--mishaps", type=int, default=1000, help="how many, on all stores together (%(default)s)")
+    parser.add_argument("--pace", type=float, default=2.2, help="mean seconds between two on a store (%(default)s)")
+    parser.add_argument("--longest", type=float, default=8, help="seconds of a kill, freeze or cut (%(default)s)")
+    parser.add_argument("--limit", type=int, help="seconds after which the run fails (twice what the pace needs)")
     given = parser.parse_args()
-    if given.mishaps < len(deck.ROUND):
-        parser.error(f"it takes {len(deck.ROUND)} mishaps to have one of each kind")
+    stores = [given.store] if given.store else list(deck.STORES)
+    if given.mishaps < (least := sum(len(deck.ROUNDS[store]) for store in stores)):
+        parser.error(f"it takes {least} mishaps to have one of each kind")
+    given.shares = deck.shares(given.mishaps, stores)
+    if given.limit is None:
+        given.limit = round(2 * (given.pace * max(given.shares.values()) + MEND_SECONDS))
     if given.pace < 0 or given.limit < 1 or given.longest < 1.25 * deck.LEASE:
         parser.error(f"--pace is at least 0, --limit 1, and --longest {1.25 * deck.LEASE:g}")
+    if os.geteuid() != 0:
+        parser.error("it needs root, to mount a tmpfs that it can fill")
     return given
 
 
@@ -48,27 +59,44 @@ def ignore_signals() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def main() -> None:
-    given, began = options(), time.monotonic()
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it tells of each connection that a mishap ends
-    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+def run_on(store: str, folder: Path, given: argparse.Namespace) -> None:
+    """In a process of its own. It leaves its report and its evidence in the folder."""
+    began = time.monotonic()
+    folder.mkdir()
     logging.basicConfig(filename=folder / "mishaps.log", format="%(asctime)s %(message)s")
     logging.getLogger("benchmarks").setLevel(logging.INFO)
     for number in ENDING_SIGNALS:
         signal.signal(number, give_up)
     signal.alarm(given.limit)
-    print(f"Seed {given.seed}. The logs are in {folder}, and stay there if the run fails.", flush=True)
     with contextlib.ExitStack() as stack:
-        run = Run(folder, given.seed, stack)
+        run = Run(folder, store, given.seed, stack)
         stack.callback(ignore_signals)
-        evidence = run.play(deck.deal(given.seed, given.mishaps, given.pace, given.longest))
-        violations = judges.judge(evidence)
-        print(*summary.verdicts(violations), sep="\n")
-        recoveries = run.recoveries()
-        print(*summary.happenings(evidence, recoveries), sep="\n")
+        evidence = run.play(deck.deal(store, given.seed, given.shares[store], given.pace, given.longest))
+        (folder / "evidence.pickle").write_bytes(pickle.dumps(evidence))
+        violations, recoveries = judges.judge(evidence), run.recoveries()
         (folder / "evidence.txt").write_text("\n".join(map(str, [evidence, *recoveries])))
-        failed = any(violations.values())
-    print(f"It took {time.monotonic() - began:.0f} s, and {run.mended_in:.0f} s of them from the last mishap to rest.")
+    took = f"It took {time.monotonic() - began:.0f} s, and {run.mended_in:.0f} s of them from the last mishap to rest."
+    report = [f"\nOn {store}:", *summary.verdicts(violations), *summary.happenings(evidence, recoveries), took]
+    print("\n".join(report), flush=True)
+    sys.exit(any(violations.values()))
+
+
+def main() -> None:
+    given = options()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # or it tells of each connection that a mishap ends
+    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+    print(f"Seed {given.seed}. The logs are in {folder}, and stay there if the run fails.", flush=True)
+    fork = multiprocessing.get_context("fork")
+    runs = [fork.Process(target=run_on, args=(store, folder / store, given)) for store in given.shares]
+    for run in runs:
+        run.start()
+    for number in ENDING_SIGNALS:
+        signal.signal(number, lambda *_: [run.terminate() for run in runs])
+    for run in runs:
+        run.join()
+    failed = any(run.exitcode for run in runs)
+    judged = [pickle.loads(path.read_bytes()) for path in folder.glob("*/evidence.pickle")]
+    print(f"\n{'FAILED' if failed else 'Passed'}. In all: {summary.totals(judged)}.")
     if not failed:
         shutil.rmtree(folder)
     sys.exit(failed)

@@ -1,4 +1,4 @@
-"""What a run leaves for the judges. Times are the wall clock's, which the shell and the aggregators share with us."""
+"""What a run leaves for the judges. Times are the true wall clock's, which the machines and the API server share."""
 
 import dataclasses
 import itertools
@@ -32,6 +32,7 @@ class Command(NamedTuple):
     boot: str
     began: float
     ended: float = math.inf
+    was_on: bool = False
 
 
 class Write(NamedTuple):
@@ -39,6 +40,29 @@ class Write(NamedTuple):
 
     node: str
     what: str  # "patch", of the Node itself and not of its status, or "eviction"
+    time: float
+    role: str = ""  # of the pod
+
+
+class Job(NamedTuple):
+    """A pod whose work an eviction or a stop would lose."""
+
+    node: str
+    role: str
+    kind: str
+    began: float
+    ended: float = math.inf  # by itself
+    lost: bool = False  # its pod was gone by then, or had been told to go
+    awaited: bool = False  # its node was cordoned for a fault while it ran
+
+
+class Shelter(NamedTuple):
+    """A time in which nothing may be done to a node."""
+
+    node: str
+    why: str
+    began: float
+    ended: float
 
 
 class Blow(NamedTuple):
@@ -46,8 +70,10 @@ class Blow(NamedTuple):
 
     target: str
     harm: str
+    detail: str
     began: float
     ended: float
+    bit: bool = True  # the aggregator was seen to meet it
 
 
 class Ending(NamedTuple):
@@ -56,27 +82,41 @@ class Ending(NamedTuple):
     powered: bool = True
     cordoned: bool = False
     cordons: int = 0  # that its kubelet saw come
-    kept_pod: bool = True  # the one that a healthy node began with
+    lapses: int = 0  # times that it was not ready
+    missing_pods: tuple[str, ...] = ()  # of jobs that have not ended
     complaint: str = ""  # the leader's: anything but healthy, connected and out of recovery
+
+    @property
+    def at_rest(self) -> bool:
+        return self.powered and not (self.cordoned or self.complaint)
 
 
 @dataclasses.dataclass
 class Evidence:
-    wanted: int  # mishaps
+    store: str
+    dealt: list[tuple[str, str, str]]  # each mishap's target, harm and detail
     blows: list[Blow]
     injections: list[Injection]
     seen: set[Fault]
     history: list[Fault]
     commands: list[Command]
     writes: list[Write]
+    jobs: list[Job]
+    shelters: list[Shelter]
     endings: dict[str, Ending]
     healthy: set[str]
+    cloned: set[str]  # the healthy nodes whose name a faulty machine has used
     leaders: dict[int, str]  # by epoch, those that were seen to answer
     crashes: list[str]  # processes that ended by themselves
 
     @property
+    def effective_commands(self) -> list[Command]:
+        """A start of a machine that is on changes nothing."""
+        return [command for command in self.commands if not (command.verb == "start" and command.was_on)]
+
+    @property
     def repairs(self) -> int:
-        return sum(command.verb == "start" for command in self.commands)
+        return sum(command.verb == "start" for command in self.effective_commands)
 
     @property
     def takeovers(self) -> int:

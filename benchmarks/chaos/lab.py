@@ -1,90 +1,90 @@
 """Everything that a run consists of, on loopback. Each way between two parts has a proxy of its own."""
 
 import contextlib
-import functools
-import io
-import json
+import itertools
+import math
 import os
 import signal
 import threading
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
 
 import httpx2
 
-from benchmarks.chaos.deck import LEASE
+from benchmarks.chaos.aggregators import Aggregator
+from benchmarks.chaos.disk import Disk
+from benchmarks.chaos.evidence import Command
 from benchmarks.chaos.nodes import Closing, Node
 from benchmarks.chaos.victims import Database, Server, Victim, pids
 from tests.support.kubernetes import Kubernetes
-from tests.support.pair import Member, Pair
 from tests.support.pki import Pki
 from tests.support.postgres import Postgres
-from tests.support.power import commands
+from tests.support.processes import Site
 from tests.support.proxy import Proxy
-
-# A command that a lost leader had claimed but not begun is waited for this long. That has to fit in the time to mend.
-COMMAND_TIMEOUT = "45s"
-SETTINGS = {
-    "mode": "enforce",
-    "lease": f"{LEASE:g}s",
-    "intervals": {"heartbeat": "1s", "report": "200ms"},
-    "checks": {"disabled": ["gpu", "bmc", "infiniband", "boot-disk", "dpc", "services"]},  # whatever this machine has
-    "recovery": {"max_unavailable": "100%", "max_restarts": 10, "settle": "100ms"},  # no budget shields a healthy node
-}
 
 
 class Lab:
-    def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(self, folder: Path, store: str, stack: contextlib.ExitStack) -> None:
         """`stack` ends it all, however far it got."""
+        self.store, self.over = store, threading.Event()
         self.nodes: list[Node] = []
-        self._lock, self._closed = threading.Lock(), False
+        self.aggregators: list[Aggregator] = []
+        self.databases: list[Victim] = []  # none on SQLite
+        self.busy: set[Hashable] = set()  # the victims and the places that mishaps have just now
+        self._lock, self._numbers = threading.Lock(), itertools.count()
         (folder / "kubernetes").mkdir()
-        self.cluster = Kubernetes(folder / "kubernetes")
-        stack.callback(self.cluster.stop)
-        postgres = Postgres()
-        stack.callback(postgres.close)
-        self.cluster.wait()
-        self.cluster.allow_recovery()
+        self.cluster = cluster = Kubernetes(folder / "kubernetes")
+        stack.callback(cluster.stop)
+        self.apiserver = Server("apiserver", cluster.apiserver, self._to_api, self._is_ready, cluster.port)
+        database = None
+        if store == "postgresql":
+            postgres = stack.enter_context(contextlib.closing(Postgres()))
+            database = postgres, postgres.database()
+            self.databases = [Database("postgres", postgres.server, self._to_database, postgres.answers, postgres.port)]
+        cluster.wait()
+        cluster.allow_recovery()
         # No controllers. Their watches lag after each kill of the API server, so with the tests' short grace period
         # they call every node unreachable. That is an outage, after which no node is drained for ten minutes.
-        self.cluster.call("POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}})
-        self.pair, self._pki = Pair(folder, postgres), Pki(folder / "pki")
-        self.pair.tls_dir = self._pki.issue("viewer")
-        self._to_api = {member: Proxy(self.cluster.port) for member in self.pair.members}
+        cluster.call("POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}})
+        self.disk, self.site, self._pki = Disk(folder / "state", stack), Site(folder), Pki(folder / "pki")
+        self.site.tls_dir = self._pki.issue("operator")
+        hosts = stack.enter_context(contextlib.ExitStack())
         stack.callback(self._close)
-        for member in self.pair.members:
-            member.start(self._settings(member))
-        self.aggregators = {m: Victim(m.name, m.process, functools.partial(self._wires, m)) for m in self.pair.members}
-        wires = [member.wire for member in self.pair.members]
-        self.database = Database("postgres", postgres.server, lambda: wires, postgres.answers)
-        self.apiserver = Server("apiserver", self.cluster.apiserver, lambda: [*self._to_api.values()], self._is_ready)
+        for name in ("first", "second") if database else ("only",):
+            folders = {"tls_dir": self._pki.issue("aggregator", name), "state_dir": self.disk.folder / name}
+            self.aggregators.append(Aggregator(name, self.site, cluster, database, folders, self._from_agents, hosts))
+        self.site.address = ",".join(aggregator.address for aggregator in self.aggregators)
 
-    def add_node(self, name: str) -> Node:
+    def add_node(self, purpose: str) -> Node:
         with self._lock:
-            if self._closed:
+            if self.over.is_set():
                 raise Closing
-            node = Node(self.cluster, name, self.pair, self._pki.issue("node", name))
+            name, ports = f"{purpose}-{next(self._numbers)}", [aggregator.port for aggregator in self.aggregators]
+            node = Node(self.cluster, name, self.site, ports, self._pki.issue("node", name), self.over)
             self.nodes.append(node)
         node.register()
         return node
 
+    def present_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if node.ending is None]
+
+    def commands(self) -> list[Command]:
+        return [command for node in self.present_nodes() for command in node.ledger()]
+
+    def is_stopping(self) -> bool:
+        return any(command.verb == "stop" and command.ended == math.inf for command in self.commands())
+
     def victims(self) -> list[Victim]:
-        return [self.database, self.apiserver, *self.aggregators.values(), *(node.victim for node in self.nodes)]
+        return [*self.databases, self.apiserver, *self.aggregators, *(node.victim for node in self.nodes)]
 
-    def _settings(self, member: Member) -> dict[str, Any]:
-        kubeconfig = json.loads(self.cluster.kubeconfig.read_text())
-        kubeconfig["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{self._to_api[member].port}"
-        (path := self.pair.folder / f"{member.name}.kubeconfig").write_text(json.dumps(kubeconfig))
-        return SETTINGS | {
-            "tls_dir": str(self._pki.issue("aggregator", member.name)),
-            "kubernetes": {"kubeconfig": str(path)},
-            "machines": commands(f"{self.cluster.folder}/{{node}}", timeout=COMMAND_TIMEOUT),
-        }
+    def _to_api(self) -> list[Proxy]:
+        return [aggregator.to_api for aggregator in self.aggregators]
 
-    def _wires(self, member: Member) -> list[Proxy]:
-        """The first is the one to the database."""
-        place = self.pair.members.index(member)
-        return [member.wire, self._to_api[member], *(node.wires[place] for node in self.nodes)]
+    def _to_database(self) -> list[Proxy]:
+        return [wire for aggregator in self.aggregators for wire in aggregator.to_database]
+
+    def _from_agents(self, aggregator: Aggregator) -> list[Proxy]:
+        return [node.wires[self.aggregators.index(aggregator)] for node in self.present_nodes()]
 
     def _is_ready(self) -> bool:
         with contextlib.suppress(httpx2.HTTPError):
@@ -93,13 +93,11 @@ class Lab:
 
     def _close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.over.set()
         for node in self.nodes:
             node.close()
-        with contextlib.redirect_stdout(io.StringIO()):
-            self.pair.close()
-        for wire in self._to_api.values():
-            wire.close()
+        for process in self.site.processes:
+            process.stop()
         self._end_commands()
 
     def _end_commands(self) -> None:

@@ -5,61 +5,93 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from benchmarks.chaos.deck import ROUND, Card
+from benchmarks.chaos import deck
+from benchmarks.chaos.deck import Card
 from benchmarks.chaos.evidence import Blow
 from benchmarks.chaos.lab import Lab
+from benchmarks.chaos.stories import Stories
 from benchmarks.chaos.victims import Victim
 from benchmarks.chaos.witness import Witness
 from tests.support.proxy import Proxy
 
 log = logging.getLogger(__name__)
+STALL_SECONDS = 150.0  # without a mishap, after which the run goes to the judges with what it has
+MISSES = 4  # a mishap that misses is played again, until its kind has this many more misses than bites
+# What a story needs to itself. With the one that meets a step of the clock, at most four nodes are not ready at a time,
+# since five would be an outage.
+PLACES = {"disk": ["disk"], "clock": ["clock"], "clone": ["clone 1", "clone 2"]}
+PLACES |= {"kubelet": ["kubelet 1", "kubelet 2", "kubelet 3"]}
 
 
 class Mishaps:
-    def __init__(self, lab: Lab, witness: Witness, spawn: Callable[..., object], over: threading.Event) -> None:
+    def __init__(self, lab: Lab, witness: Witness, stories: Stories, spawn: Callable[..., object]) -> None:
         self.blows: list[Blow] = []
-        self.busy: set[Victim] = set()
-        self._lab, self._witness, self._spawn, self._over = lab, witness, spawn, over
+        self._lab, self._witness, self._stories, self._spawn = lab, witness, stories, spawn
+        self._cards: list[Card] = []
         self._cuts: collections.Counter[Proxy] = collections.Counter()
         self._lock = threading.Lock()
 
     def play(self, cards: Sequence[Card], agents: Callable[[], list[Victim]], wait: Callable[[float], None]) -> None:
-        """A card whose victim is down, or has no such role just now, lets the others in its hand go first."""
-        for first in range(0, len(cards), len(ROUND)):
-            hand = list(cards[first : first + len(ROUND)])
-            while hand:
-                playable = ((card, victim) for card in hand if (victim := self._victim(card, agents())))
-                card, victim = next(playable, (None, None))
-                if card and victim:
-                    hand.remove(card)
-                    self.busy.add(victim)
-                    self._spawn(self._strike, card, victim)
-                wait(card.pause if card else 0.1)
+        """A card whose victim is down, or has no such role just now, lets up to a round of others go first."""
+        self._cards = list(cards)
+        due = played = time.monotonic()
+        while (self._lab.busy or self._cards) and time.monotonic() < played + STALL_SECONDS:
+            card, needs = self._next(agents())
+            if card is None:
+                wait(0.1)
+                continue
+            self._cards.remove(card)
+            self._lab.busy.update(needs)
+            self._spawn(self._play, card, needs)
+            due, played = due + card.pause, time.monotonic()
+            wait(max(card.pause / 2, due - played))  # lost time is made up for
 
-    def _victim(self, card: Card, agents: list[Victim]) -> Victim | None:
-        lab = self._lab
-        victims = {"agent": agents, "database": [lab.database], "apiserver": [lab.apiserver]}.get(card.target)
-        if victims is None:
-            victims = [lab.aggregators[member] for member, role in self._witness.roles.items() if role == card.target]
-        free = [victim for victim in victims if victim not in self.busy]
-        return free[int(card.choice * len(free))] if free else None
+    def _next(self, agents: list[Victim]) -> tuple[Card | None, list[Hashable]]:
+        """The first card that can be played, and what it needs to itself."""
+        taken = set(self._lab.busy)
+        for card in self._cards[: len(deck.ROUNDS[self._lab.store])]:
+            if card[:2] == deck.FILL_IN_RESTART:
+                needs = ["disk", *self._lab.aggregators, *self._lab.databases]
+                if taken.isdisjoint(needs) and "leader" in self._witness.roles.values() and self._lab.is_stopping():
+                    return card, needs
+            elif free := [each for each in self._candidates(card, agents) if each not in taken]:
+                return card, [free[int(card.choice * len(free))]]
+        return None, []
+
+    def _candidates(self, card: Card, agents: list[Victim]) -> Sequence[Hashable]:
+        if card.target in ("leader", "standby"):
+            return [aggregator for aggregator, role in self._witness.roles.items() if role == card.target]
+        victims = {"agent": agents, "database": self._lab.databases, "apiserver": [self._lab.apiserver]}
+        return (PLACES | victims)[card.target]
+
+    def _play(self, card: Card, needs: list[Hashable]) -> None:
+        if isinstance(needs[0], Victim):
+            self._strike(card, needs[0])
+        else:
+            log.info("%s %s %s", *card[:3])
+            began, bit = self._stories.tell(card)
+            self.blows.append(Blow(*card[:3], began, time.time(), bit))
+            log.info("%s %s %s is over, and %s", *card[:3], "bit" if bit else "missed")
+            bites = [blow.bit for blow in self.blows if blow[:3] == card[:3]]
+            if not bit and bites.count(False) < bites.count(True) + MISSES:
+                self._cards.insert(0, card)
+        self._lab.busy.difference_update(needs)
 
     def _strike(self, card: Card, victim: Victim) -> None:
         wires = victim.wires()
         if card.target in ("leader", "standby") and card.choice < 0.5:
-            wires = wires[:1]  # it loses only the database, and could still act
+            wires = wires[:1]  # it loses only the database, and could still act; on SQLite, only the API server
         began = time.time()
         log.info("%s of %s (%s) for %.1f s", card.harm, victim.name, card.target, card.seconds)
         with self._cut(wires) if card.harm == "partition" else _harmed(victim, card.harm):
-            self._over.wait(card.seconds)
-        self.blows.append(Blow(card.target, card.harm, began, time.time()))
+            self._lab.over.wait(card.seconds)
+        self.blows.append(Blow(*card[:3], began, time.time()))
         # Long enough for the witness to notice a change of role.
-        while not self._over.wait(0.5) and not victim.answers():
+        while not self._lab.over.wait(0.5) and not victim.answers():
             pass
         log.info("%s is back", victim.name)
-        self.busy.remove(victim)
 
     @contextlib.contextmanager
     def _cut(self, wires: Sequence[Proxy]) -> Iterator[None]:

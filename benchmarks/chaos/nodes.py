@@ -1,31 +1,38 @@
-"""Stand-in workers that keep their own records, and the faults that the sick ones get."""
+"""Stand-in workers that keep their own records. Each has a real agent."""
 
 import contextlib
+import itertools
+import json
 import math
-import random
 import threading
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import httpx2
 
-from benchmarks.chaos.evidence import Command, Injection
+from benchmarks.chaos import pods
+from benchmarks.chaos.evidence import Command, Ending, Injection, Job
 from benchmarks.chaos.victims import Victim
+from tests.support.cgroups import Cgroups
 from tests.support.kubernetes import Kubernetes
-from tests.support.pair import Pair
+from tests.support.machine import Machine
 from tests.support.power import Powered
-from tests.support.processes import NODEMEND
+from tests.support.processes import NODEMEND, Process, Site
 from tests.support.proxy import Proxy
-from tests.support.worker import PODS, RESOURCES, Worker
+from tests.support.worker import PODS
 
-FAULTS = 7  # for one node. Each doubles its settle time, so a fresh node then takes its turn
-XIDS = (79, 48, 62, 64, 74, 95, 119, 120)  # one for each node in turn, since five nodes with the same are an outage
-GRACE_SECONDS = 10.0
-BOOT_ID = "proc/sys/kernel/random/boot_id"
-# Takes FOLDER and VERB. The power changes halfway through.
-CLOUD = f"""cd "$1" || exit
-echo "began $$ $(date +%s.%N) $2 $NODEMEND_IDEMPOTENCY_KEY $(cat {BOOT_ID})" >> ledger
+# The faults take these in turn. A code that came back to a node would count against the remedy, and five nodes with the
+# same code are an outage.
+XIDS = itertools.cycle((79, 48, 62, 64, 74, 95, 119, 120, 46, 109, 110, 140, 143))
+BOOT_ID, SYSTEM_UUID = "proc/sys/kernel/random/boot_id", "sys/class/dmi/id/product_uuid"
+# Takes FOLDER and VERB. The power changes halfway through. Its clock is the true one.
+CLOUD = f"""unset LD_PRELOAD; cd "$1" || exit
+case "$(tail -n 1 power)" in stop) state=off;; *) state=on;; esac
+echo "began $$ $(date +%s.%N) $state $2 $NODEMEND_IDEMPOTENCY_KEY $(cat {BOOT_ID})" >> ledger
 sleep "$(cat "$2.half")"
 echo "$2" >> power
 sleep "$(cat "$2.half")"
@@ -37,61 +44,89 @@ class Closing(Exception):
     """The run is over."""
 
 
-class Node(Worker):
+class Node(Powered):
     """Its kubelet has a thread of its own, so that the power does not wait for a frozen API server."""
 
-    def __init__(self, cluster: Kubernetes, name: str, pair: Pair, tls_dir: object) -> None:
-        super().__init__(cluster, name, pair)
+    def __init__(
+        self, cluster: Kubernetes, name: str, site: Site, ports: Sequence[int], tls_dir: Path, over: threading.Event
+    ) -> None:
+        super().__init__(cluster.folder / name)
         self.injections: list[Injection] = []
-        self.cordons, self.looks_cordoned = 0, False
-        self.wires = [Proxy(int(member.address.rpartition(":")[2])) for member in pair.members]
-        for file, text in {"cloud": CLOUD, "ledger": "", "stop.half": "0", "start.half": "0"}.items():
+        self.jobs: dict[str, Job] = {}  # by role
+        self.cordons, self.lapses, self.looks_cordoned = 0, 0, False
+        self.ready, self.looks_ready = True, False  # what its kubelet has to say, and what the API server has
+        self.ending: Ending | None = None  # once it has left the cluster
+        self.wires = [Proxy(port) for port in ports]
+        self._cluster, self._site, self._tls_dir, self._over = cluster, site, tls_dir, over
+        self._path, self._uuid = f"/api/v1/nodes/{name}", str(uuid.uuid4())
+        self._cgroups, self._uids = Cgroups(self.machine), dict[str, str]()
+        files = {"cloud": CLOUD, "ledger": "", SYSTEM_UUID: self._uuid}
+        for file, text in (files | {f"{verb}.half": "0.3" for verb in ("stop", "start", "replace")}).items():
             self.machine.write(file, text)
-        flags = ["--aggregator", ",".join(f"127.0.0.1:{wire.port}" for wire in self.wires), "--tls-dir", tls_dir]
-        flags += ["--node", name, "--state-dir", pair.folder / name]
-        flags += ["--host-root", self.folder, "--kernel-log", self.machine.log]
-        self.victim = Victim(name, pair.spawn(name, [*NODEMEND, "agent", *flags]), lambda: self.wires)
+        self.victim = Victim(name, self._agent(name, self.machine), lambda: self.wires)
         self._kubelet = threading.Thread(target=self._keep_ticking)
         self._kubelet.start()
-        Powered.__enter__(self)
+        self.__enter__()
 
     def close(self) -> None:
-        Powered.__exit__(self)
+        self.__exit__()
         self._kubelet.join()
         for wire in self.wires:
             wire.close()
 
     def register(self) -> None:
-        lease = {"metadata": {"name": self.name}, "spec": {"holderIdentity": self.name}}
-        self._insist("POST", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", lease)
-        status = {"capacity": RESOURCES, "allocatable": RESOURCES}
-        self._insist("POST", "/api/v1/nodes", {"metadata": {"name": self.name}, "status": status})
+        self._insist("POST", "/api/v1/nodes", {"metadata": {"name": self.name}})
 
-    def add_pod(self, role: str, resource: str | None = None) -> None:
-        pod = self.template(role, resource, nodeName=self.name)
-        pod["metadata"]["name"] = f"{self.name}.{role}"
-        self._insist("POST", PODS, pod)
+    def leave(self, ending: Ending) -> None:
+        """It is taken out of the cluster, so that a long run does not grow."""
+        self.ending = ending
+        self._insist("DELETE", self._path)
+        self.close()
+        self.victim.power(False)
 
-    def fall_ill(self, number: int, dice: random.Random, calm: threading.Event) -> None:
-        """Again and again, until `calm`. A fault comes only in a new boot, so each is owed exactly one restart."""
-        relapse = False
-        for turn in range(FAULTS):
-            lull, job, stop, start = (dice.uniform(0.3, most) for most in (3, 3, 1.5, 1.5))
-            if not relapse:
-                self.add_pod(f"web-{turn}")
-                self.add_pod(f"job-{turn}", "nvidia.com/gpu")
-                calm.wait(lull)
-            if not calm.is_set():
-                self.machine.write("stop.half", f"{stop:.2f}")
-                self.machine.write("start.half", f"{start:.2f}")
-                self._inject(XIDS[number % len(XIDS)], f"0000:{0x10 + turn:02x}:00")
-            calm.wait(job)
-            self._insist("DELETE", f"{PODS}/{self.name}.job-{turn}", {"gracePeriodSeconds": 0})
-            relapse = dice.random() < 0.2  # before its release
-            self._until(lambda: calm.is_set() or (self.up and self.boot() != self.injections[-1].boot))
-            self._until(lambda relapse=relapse: calm.is_set() or relapse or not self.looks_cordoned)
-            if calm.is_set():
-                return
+    def listed(self) -> dict[str, Any] | None:
+        return self._cluster.call("GET", self._path)
+
+    def running(self) -> set[str]:
+        """The role of each pod that has not been told to go."""
+        names = [pod["metadata"]["name"] for pod in self._pods() if "deletionTimestamp" not in pod["metadata"]]
+        return {name.partition(".")[2] for name in names}
+
+    def start_pod(self, role: str, kind: pods.Kind) -> None:
+        self._insist("POST", PODS, pods.manifest(self.name, role, kind))
+        running = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        if pod := self._insist("PATCH", f"{PODS}/{self.name}.{role}/status", {"status": running}):
+            self._uids[role] = pod["metadata"]["uid"]
+            self._cgroups.container(self._uids[role], 1000 + len(self._uids))
+
+    def start_job(self, role: str, kind: str) -> None:
+        self.start_pod(role, pods.JOBS[kind])
+        self.jobs[role] = Job(self.name, role, kind, time.time())
+
+    def end_job(self, role: str, *, awaited: bool = False) -> None:
+        pod = self._insist("GET", path := f"{PODS}/{self.name}.{role}")
+        lost = not pod or "deletionTimestamp" in pod["metadata"]
+        self.jobs[role] = self.jobs[role]._replace(ended=time.time(), lost=lost, awaited=awaited)
+        if role in self._uids:
+            self._cgroups.container(self._uids[role])
+        self._insist("DELETE", path, {"gracePeriodSeconds": 0})
+
+    def inject(self) -> None:
+        device = f"0000:{0x10 + len(self.injections):02x}:00"
+        self.injections.append(Injection(self.name, device, self.boot(), time.time()))
+        _print_xid(self.machine, device)
+
+    @contextlib.contextmanager
+    def clone(self) -> Iterator[tuple[Process, str]]:
+        """A faulty machine that has this one's name and certificate. It gives its agent and its boot id."""
+        machine = Machine(self.folder.with_name(f"{self.name}.clone"))
+        machine.write(SYSTEM_UUID, str(uuid.uuid4()))
+        _print_xid(machine, "0000:c1:00")
+        agent = self._agent(machine.root.name, machine)
+        try:
+            yield agent, (machine.root / BOOT_ID).read_text().strip()
+        finally:
+            agent.stop()
 
     def boot(self) -> str:
         return (self.folder / BOOT_ID).read_text().strip()
@@ -101,15 +136,16 @@ class Node(Worker):
         places = {}
         for event, pid, moment, *rest in map(str.split, (self.folder / "ledger").read_text().splitlines()):
             if event == "began":
-                verb, key, boot = [*rest, ""][:3]  # no boot id in the instant of a reboot
+                state, verb, key, boot = [*rest, ""][:4]  # no boot id in the instant of a reboot
                 places[pid] = len(commands)
-                commands.append(Command(self.name, verb, key, boot, float(moment)))
+                commands.append(Command(self.name, verb, key, boot, float(moment), was_on=state == "on"))
             else:
                 commands[places[pid]] = commands[places[pid]]._replace(ended=float(moment))
         return commands
 
-    def is_being_stopped(self) -> bool:
-        return any(command.verb == "stop" and command.ended == math.inf for command in self.ledger())
+    def until(self, probe: Callable[[], object], timeout: float = math.inf) -> bool:
+        """Whether it came true in time."""
+        return until(probe, self._over, timeout)
 
     def go_down(self) -> None:
         self.victim.power(False)
@@ -117,44 +153,60 @@ class Node(Worker):
     def come_up(self) -> None:
         self.victim.power(True)
 
-    def tick(self) -> None:
-        """The kubelet is not on the power's thread."""
+    def _agent(self, name: str, machine: Machine) -> Process:
+        flags = ["--aggregator", ",".join(f"127.0.0.1:{wire.port}" for wire in self.wires), "--tls-dir", self._tls_dir]
+        flags += ["--node", self.name, "--state-dir", self._site.folder / name]
+        flags += ["--host-root", machine.root, "--kernel-log", machine.log]
+        return self._site.spawn(name, [*NODEMEND, "agent", *flags])
+
+    def _pods(self) -> list[dict[str, Any]]:
+        return self._cluster.call("GET", f"{PODS}?fieldSelector=spec.nodeName={self.name}")["items"]
 
     def _keep_ticking(self) -> None:
-        """It also stands in for the node controller, which gives up on a machine that stays off."""
-        unknown = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
-        lapses = math.inf
-        while not self._closing.wait(0.7):
-            if self.up:
-                super().tick()
-                lapses = time.monotonic() + GRACE_SECONDS
-            elif time.monotonic() > lapses:
-                with contextlib.suppress(httpx2.HTTPError):
-                    self.cluster.call("PATCH", f"{self.path}/status", unknown)
-                    lapses = math.inf
+        while not self._closing.wait(0.5):
+            with contextlib.suppress(httpx2.HTTPError, json.JSONDecodeError):
+                if self.up and (node := self.listed()):
+                    self._be_a_kubelet(node)
 
     def _be_a_kubelet(self, node: dict[str, Any]) -> None:
-        cordoned = node["spec"].get("unschedulable", False)
+        """One that has said that it is not ready does nothing more."""
+        cordoned, ready = node["spec"].get("unschedulable", False), self.ready
         self.cordons += cordoned and not self.looks_cordoned
         self.looks_cordoned = cordoned
-        super()._be_a_kubelet(node)
+        posted = next((c["status"] for c in node["status"].get("conditions", ()) if c["type"] == "Ready"), None)
+        if (posted, node["status"]["nodeInfo"]["bootID"]) != (str(ready), self.boot()):
+            stamp = datetime.now(UTC).isoformat(timespec="seconds")
+            condition = {"type": "Ready", "status": str(ready), "lastHeartbeatTime": stamp, "lastTransitionTime": stamp}
+            status = {"conditions": [condition], "nodeInfo": {"bootID": self.boot(), "systemUUID": self._uuid}}
+            self._cluster.call("PATCH", f"{self._path}/status", {"status": status})
+        self.looks_ready = ready
+        for pod in self._pods() if cordoned and ready else ():
+            if "deletionTimestamp" in pod["metadata"]:
+                self._cluster.call("DELETE", f"{PODS}/{pod['metadata']['name']}", {"gracePeriodSeconds": 0})
 
-    def _inject(self, xid: int, device: str) -> None:
-        self.injections.append(Injection(self.name, device, self.boot(), time.time()))
-        self.machine.print(f"NVRM: Xid (PCI:{device}): {xid}, pid='<unknown>', name=<unknown>, injected")
-
-    def _insist(self, method: str, path: str, body: object) -> None:
-        def done() -> bool:
-            with contextlib.suppress(httpx2.TransportError):
-                try:
-                    return self.cluster.call(method, path, body) is not None or method == "DELETE"
-                except httpx2.HTTPStatusError as error:
-                    return error.response.status_code == 409 and method == "POST"  # only its answer was lost
-            return False
-
-        self._until(done)
-
-    def _until(self, probe: Callable[[], bool]) -> None:
-        while not probe():
-            if self._closing.wait(0.3):
+    def _insist(self, method: str, path: str, body: object = None) -> dict[str, Any] | None:
+        """Gives None for what is not there, and for what was created by a request whose answer was lost."""
+        while True:
+            try:
+                return self._cluster.call(method, path, body)
+            except httpx2.HTTPStatusError as error:
+                if error.response.status_code == 409 and method == "POST":
+                    return None
+            except (httpx2.TransportError, json.JSONDecodeError):
+                pass
+            if self._over.wait(0.3):
                 raise Closing
+
+
+def until(probe: Callable[[], object], over: threading.Event, timeout: float = math.inf) -> bool:
+    deadline = time.monotonic() + timeout
+    while not probe():
+        if over.wait(0.1):
+            raise Closing
+        if time.monotonic() > deadline:
+            return False
+    return True
+
+
+def _print_xid(machine: Machine, device: str) -> None:
+    machine.print(f"NVRM: Xid (PCI:{device}): {next(XIDS)}, pid='<unknown>', name=<unknown>, injected")

@@ -1,7 +1,8 @@
-"""One run, from the first process to the last."""
+"""One run on one store, from the first process to the last."""
 
 import contextlib
 import itertools
+import math
 import random
 import threading
 import time
@@ -10,70 +11,72 @@ from pathlib import Path
 
 import httpx2
 
-from benchmarks.chaos import judges
+from benchmarks.chaos import illness, judges, pods, witness
 from benchmarks.chaos.deck import Card
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.lab import Lab
 from benchmarks.chaos.mishaps import Mishaps
 from benchmarks.chaos.nodes import Closing, Node
+from benchmarks.chaos.stories import Stories
 from benchmarks.chaos.victims import Victim
-from benchmarks.chaos.witness import Witness
 from nodemend.client import ClientError
 from nodemend.v1.recovery_pb2 import Recovery
 
 HEALTHY, SICK = 2, 4  # nodes at a time
-OPENING_SECONDS = 60.0  # at most, for which the second mishap waits
 MEND_SECONDS = 180.0  # from the last mishap until every node has to be back. It is no speed target
 QUIET_SECONDS = 3.0  # for which all must then stay well, so that a late action shows
 
 
 class Run:
-    def __init__(self, folder: Path, seed: int, stack: contextlib.ExitStack) -> None:
+    def __init__(self, folder: Path, store: str, seed: int, stack: contextlib.ExitStack) -> None:
         self.mended_in = 0.0
-        self._seed = seed
-        self._calm, self._over = threading.Event(), threading.Event()
+        self._seed, self._calm = seed, threading.Event()
         self._failures: list[Exception] = []
         self._threads: list[threading.Thread] = []
-        self._lab = Lab(folder, stack)
+        self._lab = Lab(folder, store, stack)
         stack.callback(self._close)
-        self._witness = Witness(self._lab)
-        self._mishaps = Mishaps(self._lab, self._witness, self._spawn, self._over)
+        self._witness = witness.Witness(self._lab)
+        stories = Stories(self._lab, self._witness, lambda node: self._spawn(self._retire, node))
+        self._mishaps = Mishaps(self._lab, self._witness, stories, self._spawn)
         self._healthy: list[Node] = []
         self._sick: dict[int, Node] = {}
 
     def play(self, cards: Sequence[Card]) -> Evidence:
         lab = self._lab
-        for member in lab.pair.members:
-            self._spawn(self._witness.follow, member, self._over)
-        for number in range(HEALTHY):
-            self._healthy.append(lab.add_node(f"healthy-{number}"))
-            self._healthy[-1].add_pod("work")
-        self._until(lambda: set(self._witness.roles.values()) == {"leader", "standby"})
+        for aggregator in lab.aggregators:
+            self._spawn(self._witness.follow, aggregator)
         for place in range(SICK):
-            self._spawn(self._keep_sick, place, joined=False)
-        self._open(cards[0])
-        self._mishaps.play(cards[1:], self._agents, self._wait)
+            self._spawn(self._keep_sick, place)
+        for kind in itertools.islice(pods.JOBS, HEALTHY):
+            self._healthy.append(node := lab.add_node("healthy"))
+            self._witness.healthy.add(node.name)
+            node.start_job("job", kind)
+        # The first card kills the leader, so that even the shortest run has one go on from the stop that another began.
+        self._until(self._may_begin)
+        self._mishaps.play(cards, self._agents, self._wait)
+        deadline = time.monotonic() + MEND_SECONDS / 3
+        self._until(lambda: self._awaited_kinds() == set(pods.JOBS) or time.monotonic() > deadline)
         self._calm.set()
-        self._until(lambda: not self._mishaps.busy)
-        return self._mend(len(cards))
+        return self._mend([card[:3] for card in cards])
 
     def recoveries(self) -> list[Recovery]:
-        return self._lab.pair.ask(lambda client: list(client.recoveries()))
+        return self._lab.site.ask(lambda client: list(client.recoveries()))
 
-    def _open(self, card: Card) -> None:
-        """So that even the shortest run has one leader begin a stop, and the other go on from it."""
-        while not (stopping := [node for node in self._lab.nodes if node.is_being_stopped()]):
-            self._wait(0.1)
-        self._mishaps.play([card], self._agents, self._wait)
-        deadline = time.monotonic() + OPENING_SECONDS
-        self._until(lambda: len(stopping[0].ledger()) > 1 or time.monotonic() > deadline)
+    def _may_begin(self) -> bool:
+        if crashes := [crash for victim in self._lab.victims() for crash in victim.crashes]:
+            raise ChildProcessError(f"before any mishap, {crashes[0]}")
+        return all(self._witness.roles.values()) and self._lab.is_stopping()
 
-    def _mend(self, wanted: int) -> Evidence:
+    def _awaited_kinds(self) -> set[str]:
+        return {job.kind for node in self._lab.nodes for job in list(node.jobs.values()) if job.awaited}
+
+    def _mend(self, dealt: list[tuple[str, str, str]]) -> Evidence:
         began, well_since, evidence, problem = time.monotonic(), None, None, ""
         while well_since or time.monotonic() < began + MEND_SECONDS:
             try:
-                evidence = self._witness.evidence(wanted, self._mishaps.blows, self._healthy)
-                well = not any(judges.stranded_nodes(evidence))
+                evidence = self._witness.evidence(dealt, self._mishaps.blows)
+                well = all(each.at_rest for each in evidence.endings.values())
+                well = well and not any(judges.stranded_nodes(evidence))
             except (ClientError, httpx2.HTTPError) as error:
                 well, problem = False, str(error)
             well_since = (well_since or time.monotonic()) if well else None
@@ -89,15 +92,27 @@ class Run:
         for number in itertools.count(place, SICK):
             if self._calm.is_set():
                 return
-            self._sick[place] = node = self._lab.add_node(f"sick-{number}")
-            node.fall_ill(number, random.Random(f"{self._seed} {number}"), self._calm)
+            self._sick[place] = node = self._lab.add_node("sick")
+            illness.fall_ill(node, random.Random(f"{self._seed} {number}"), self._calm)
+            self._spawn(self._retire, node)
+
+    def _retire(self, node: Node) -> None:
+        """A node that has played its part leaves once it has been at rest for a while. Any other stays to be judged."""
+        well_since = math.inf
+        while not self._calm.wait(1):
+            ending = None
+            with contextlib.suppress(httpx2.HTTPError):
+                ending = witness.ending(node, self._witness.view(node))
+            if not (ending and ending.at_rest) or node.victim in self._lab.busy:
+                well_since = math.inf
+            elif self._witness.views_time > (well_since := min(well_since, time.time())) + QUIET_SECONDS:
+                node.leave(ending)
+                return
 
     def _agents(self) -> list[Victim]:
         return [node.victim for node in [*self._healthy, *self._sick.values()] if node.up]
 
-    def _spawn(self, work: Callable[..., None], *arguments: object, joined: bool = True) -> None:
-        """One that is not joined ends with its node."""
-
+    def _spawn(self, work: Callable[..., None], *arguments: object) -> None:
         def guarded() -> None:
             try:
                 with contextlib.suppress(Closing):
@@ -106,9 +121,8 @@ class Run:
                 self._failures.append(error)
 
         thread = threading.Thread(target=guarded, daemon=True)
-        if joined:
-            self._threads.append(thread)
         thread.start()
+        self._threads.append(thread)
 
     def _wait(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -124,6 +138,6 @@ class Run:
     def _close(self) -> None:
         """Each mishap is undone first, so that nothing is left frozen or is started later."""
         self._calm.set()
-        self._over.set()
+        self._lab.over.set()
         for thread in self._threads:
             thread.join(60)

@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Iterator, Sequence
 
-from benchmarks.chaos.deck import HARMS, LEASE, TARGETS
+from benchmarks.chaos.deck import LEASE
 from benchmarks.chaos.evidence import Evidence
 from nodemend.text import word
 from nodemend.v1.recovery_pb2 import Recovery
@@ -15,10 +15,9 @@ PHASES = ("cordoning", "waiting", "draining", "stopping", "starting", "verifying
 
 def happenings(evidence: Evidence, recoveries: Sequence[Recovery]) -> Iterator[str]:
     blows = sorted(evidence.blows, key=lambda blow: blow.began)
-    counts = collections.Counter((blow.target, blow.harm) for blow in blows)
-    yield f"{'':10}" + "".join(f"{harm:>10}" for harm in HARMS)
-    for target in TARGETS:
-        yield f"{target:10}" + "".join(f"{counts[target, harm]:10}" for harm in HARMS)
+    bites = collections.Counter(blow[:2] for blow in blows if blow.bit)
+    for kind, count in sorted(collections.Counter(blow[:2] for blow in blows).items()):
+        yield f"{count:5} {': '.join(kind)}" + (f" ({count - bites[kind]} missed)" if bites[kind] < count else "")
     longer = sum(blow.ended - blow.began > LEASE for blow in blows)
     overlapping = sum(any(other.ended > blow.began for other in blows[:place]) for place, blow in enumerate(blows))
     yield f"{len(blows)} mishaps: {longer} outlasted the {LEASE:g} s lease, and {overlapping} began during another"
@@ -32,9 +31,21 @@ def happenings(evidence: Evidence, recoveries: Sequence[Recovery]) -> Iterator[s
         )
     )
     yield "Phases that met a mishap: " + ", ".join(f"{phase} {hit[phase]}" for phase in PHASES)
-    sick = len(evidence.endings) - len(evidence.healthy)
-    yield f"{len(evidence.injections)} faults on {sick} nodes, beside {len(evidence.healthy)} healthy ones"
-    yield f"{evidence.repairs} repairs, {max(evidence.leaders, default=0)} epochs, {evidence.takeovers} leader changes"
+    yield totals([evidence])
+
+
+def totals(runs: Sequence[Evidence]) -> str:
+    counts = {
+        "mishaps": sum(len(run.blows) for run in runs),
+        "that bit": sum(blow.bit for run in runs for blow in run.blows),
+        "nodes": sum(len(run.endings) for run in runs),
+        "faults": sum(len(run.injections) for run in runs),
+        "restarts": sum(run.repairs for run in runs),
+        "starts of a machine that was on": sum(len(run.commands) - len(run.effective_commands) for run in runs),
+        "jobs": sum(len(run.jobs) for run in runs),
+        "changes of leader": sum(run.takeovers for run in runs),
+    }
+    return ", ".join(f"{count} {what}" for what, count in counts.items())
 
 
 def verdicts(violations: dict[str, list[str]]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -23,6 +24,10 @@ class Victim:
     def answers(self) -> bool:
         """Until it does, it is spared another mishap."""
         return True
+
+    def is_excused(self, last_line: str) -> bool:
+        """Whether it was right to exit."""
+        return False
 
     def kill(self) -> None:
         with self._lock:
@@ -52,7 +57,8 @@ class Victim:
         with self._lock:
             if not (self._killed or self._off) and (status := self.process.popen.poll()) is not None:
                 said = "".join(self.process.output.splitlines()[-1:])
-                self.crashes.append(f"{self.name} exited with {status}: {said}")
+                if not self.is_excused(said):
+                    self.crashes.append(f"{self.name} exited with {status}: {said}")
                 self._start()
 
     def _start(self) -> None:
@@ -65,13 +71,18 @@ class Victim:
 
 class Server(Victim):
     def __init__(
-        self, name: str, process: Process, wires: Callable[[], Sequence[Proxy]], probe: Callable[[], object]
+        self, name: str, process: Process, wires: Callable[[], Sequence[Proxy]], probe: Callable[[], object], port: int
     ) -> None:
         super().__init__(name, process, wires)
-        self._probe = probe
+        self._probe, self._port = probe, port
+        self._reservation: socket.socket | None = None
 
     def answers(self) -> bool:
         return bool(self._probe())
+
+    def kill(self) -> None:
+        super().kill()
+        self._reservation = self._reservation or reserve(self._port)
 
 
 class Database(Server):
@@ -98,6 +109,14 @@ class Database(Server):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
         return children
+
+
+def reserve(port: int = 0) -> socket.socket:
+    """A server can still listen on the port, but while it is dead the kernel gives the port to nobody else."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", port))
+    return reservation
 
 
 def pids() -> Iterator[int]:

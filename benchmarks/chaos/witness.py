@@ -1,60 +1,89 @@
-"""Gathers the evidence: from both aggregators all along, and at the end from the machines and the API server."""
+"""Gathers the evidence: from the aggregators all along, and at the end from the machines and the API server."""
 
 import contextlib
 import json
-import threading
+import math
+import time
 from collections.abc import Iterable
+from datetime import datetime
 
-from benchmarks.chaos.evidence import Blow, Ending, Evidence, Fault, Write
+from benchmarks.chaos.aggregators import Aggregator
+from benchmarks.chaos.evidence import Blow, Ending, Evidence, Fault, Shelter, Write
 from benchmarks.chaos.lab import Lab
 from benchmarks.chaos.nodes import Node
 from nodemend.client import Client, ClientError
 from nodemend.text import word
 from nodemend.v1 import cluster_pb2, fault_pb2
-from tests.support.pair import Member
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.25
 
 
 class Witness:
     """It reaches the aggregators past the proxies, and so also hears a leader that is cut off."""
 
     def __init__(self, lab: Lab) -> None:
-        self.roles = dict.fromkeys(lab.pair.members, "")
+        self.roles = dict.fromkeys(lab.aggregators, "")
+        self.clock_errors = dict.fromkeys(lab.aggregators, 0.0)  # by when each says that it last heard an agent
+        self.shelters: list[Shelter] = []
+        self.healthy: set[str] = set()
+        self.cloned: set[str] = set()
+        self.views_time = 0.0  # when they were asked for
         self._lab = lab
+        self._views: dict[str, cluster_pb2.Node] = {}
+        self._problems: list[str] = []
         self._seen: set[Fault] = set()
         self._leaders: dict[int, str] = {}
 
-    def follow(self, member: Member, over: threading.Event) -> None:
-        while not over.wait(POLL_SECONDS):
-            with Client(member.address, timeout=2, tls_dir=self._lab.pair.tls_dir) as client:
-                while self._ask(member, client) and not over.wait(POLL_SECONDS):
+    def follow(self, aggregator: Aggregator) -> None:
+        while not self._lab.over.wait(POLL_SECONDS):
+            with Client(aggregator.address, timeout=2, tls_dir=self._lab.site.tls_dir) as client:
+                while self._ask(aggregator, client) and not self._lab.over.wait(POLL_SECONDS):
                     pass
 
-    def _ask(self, member: Member, client: Client) -> str:
-        try:
-            self._leaders[client.cluster().epoch] = member.name
-            self._seen.update(_xids(fault for node in client.nodes() for fault in node.faults))
-            self.roles[member] = "leader"
-        except ClientError as error:
-            self.roles[member] = "standby" if "is a standby" in str(error) else ""
-        return self.roles[member]
+    def view(self, node: Node) -> cluster_pb2.Node:
+        """What a leader last said of it."""
+        return self._views.get(node.name, cluster_pb2.Node())
 
-    def evidence(self, wanted: int, blows: list[Blow], healthy: list[Node]) -> Evidence:
+    def leader_is_well(self) -> bool:
+        """There is one, and it has no trouble with its store or with the API server."""
+        return "leader" in self.roles.values() and not self._problems
+
+    def _ask(self, aggregator: Aggregator, client: Client) -> str:
+        try:
+            asked = time.time()
+            cluster = client.cluster()
+            self._leaders[cluster.epoch] = aggregator.name
+            views = {view.name: view for view in client.nodes()}
+        except ClientError as error:
+            self.roles[aggregator] = "standby" if "is a standby" in str(error) else ""
+            return self.roles[aggregator]
+        self._seen.update(_xids(fault for view in views.values() for fault in view.faults))
+        heard = [v.last_heard_time.ToSeconds() for v in views.values() if v.HasField("last_heard_time")]
+        offset = aggregator.clock.offset
+        self.clock_errors[aggregator] = min((each - asked for each in heard), key=lambda e: abs(e - offset), default=0)
+        self._views, self.views_time, self.roles[aggregator] = views, asked, "leader"
+        self._problems = list(cluster.problems)
+        return "leader"
+
+    def evidence(self, dealt: list[tuple[str, str, str]], blows: list[Blow]) -> Evidence:
         """Raises ClientError while no aggregator leads."""
         lab, nodes = self._lab, list(self._lab.nodes)
         seen = self._seen.copy()  # first, so that the history cannot be older
-        views = {node.name: node for node in lab.pair.ask(lambda client: list(client.nodes()))}
+        views = {node.name: node for node in lab.site.ask(lambda client: list(client.nodes()))}
         return Evidence(
-            wanted=wanted,
-            blows=blows,
+            store=lab.store,
+            dealt=dealt,
+            blows=list(blows),
             injections=[injection for node in nodes for injection in node.injections],
             seen=seen,
-            history=_xids(lab.pair.ask(lambda client: list(client.history()))),
+            history=_xids(lab.site.ask(lambda client: list(client.history()))),
             commands=[command for node in nodes for command in node.ledger()],
             writes=audited((lab.cluster.folder / "audit.log").read_text(errors="replace").splitlines()),
-            endings={node.name: _ending(node, views.get(node.name), node in healthy) for node in nodes},
-            healthy={node.name for node in healthy},
+            jobs=[job for node in nodes for job in node.jobs.values()],
+            shelters=list(self.shelters),
+            endings={node.name: node.ending or ending(node, views.get(node.name)) for node in nodes},
+            healthy=set(self.healthy),
+            cloned=set(self.cloned),
             leaders=self._leaders.copy(),
             crashes=[crash for victim in lab.victims() for crash in victim.crashes],
         )
@@ -65,11 +94,13 @@ def audited(lines: Iterable[str]) -> list[Write]:
     writes = []
     for line in lines:
         with contextlib.suppress(json.JSONDecodeError):  # the server was killed in mid-line
-            about = json.loads(line).get("objectRef", {})
+            entry = json.loads(line)
+            about, moment = entry.get("objectRef", {}), datetime.fromisoformat(entry["requestReceivedTimestamp"])
             if about.get("resource") == "nodes" and "subresource" not in about:
-                writes.append(Write(about["name"], "patch"))
+                writes.append(Write(about["name"], "patch", moment.timestamp()))
             elif about.get("subresource") == "eviction":
-                writes.append(Write(about["name"].partition(".")[0], "eviction"))
+                node, _, role = about["name"].partition(".")
+                writes.append(Write(node, "eviction", moment.timestamp(), role))
     return writes
 
 
@@ -85,8 +116,10 @@ def complaint(view: cluster_pb2.Node | None) -> str:
     return f"it needs a person for {cluster_pb2.Attention.Name(reasons[0])}: {view.plan.text}" if reasons else ""
 
 
-def _ending(node: Node, view: cluster_pb2.Node | None, healthy: bool) -> Ending:
-    listed = node.node()
+def ending(node: Node, view: cluster_pb2.Node | None) -> Ending:
+    listed, running = node.listed(), node.running()
+    if listed is None:
+        return Ending(powered=node.up, complaint="its Node is deleted")
     marked = "nodemend/cordon" in listed["metadata"].get("annotations", {})
     unheard = "" if view and view.boot_id == node.boot() else "the leader has not heard of its present boot"
     unmended = "it still has its fault" if any(i.boot == node.boot() for i in node.injections) else ""
@@ -94,7 +127,8 @@ def _ending(node: Node, view: cluster_pb2.Node | None, healthy: bool) -> Ending:
         powered=node.up,
         cordoned=marked or listed["spec"].get("unschedulable", False),
         cordons=node.cordons,
-        kept_pod=not healthy or node.running() == ["work"],  # nothing would make it again
+        lapses=node.lapses,
+        missing_pods=tuple(job.role for job in node.jobs.values() if job.ended == math.inf and job.role not in running),
         complaint=complaint(view) or unheard or unmended,
     )
 

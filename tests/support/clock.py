@@ -14,6 +14,11 @@ with open(os.path.join(os.path.dirname(__file__), "shared"), "a") as names:
 """
 
 
+def library():
+    found = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+    return found or give_up("libfaketime is not installed; `make lab` installs it")
+
+
 class Clock:
     """Give `env=clock.environment` to a process. Its children share the clock, and their monotonic clocks are true.
 
@@ -23,16 +28,13 @@ class Clock:
     """
 
     def __init__(self, folder):
-        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-        if not library:
-            give_up("libfaketime is not installed; `make lab` installs it")
         self._folder, self.offset = folder, 0
         folder.mkdir()
         (folder / "sitecustomize.py").write_text(SITECUSTOMIZE)
         (folder / "shared").touch()
         self.step(0)
         self.environment = os.environ | {
-            "LD_PRELOAD": str(library),
+            "LD_PRELOAD": str(library()),
             "FAKETIME_TIMESTAMP_FILE": str(folder / "offset"),
             "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
