@@ -299,7 +299,7 @@ def test_a_replacement_under_the_same_name_can_enrol_and_only_once(secured, site
     eventually(lambda: "replace" in worker.calls())
     worker.cluster.call("POST", "/api/v1/nodes", {"metadata": {"name": worker.name, "labels": {"worker": worker.name}}})
     gate.unlink()
-    repairs.reach("done")
+    repairs.reach("awaiting-successor")
     assert secured.enrol(worker.name, token) == ""
     assert "enrolled already" in secured.enrol(worker.name, token, "thief")
 
