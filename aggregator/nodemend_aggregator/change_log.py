@@ -34,7 +34,8 @@ def note(change: Change) -> None:
         say("refusal", text, logging.WARNING, reason="contested", peer=after.rival.address)
     if after.track.repeats and not before.track.repeats:
         say("repeat-offender", f"it is a repeat offender: {offences(after)}", logging.WARNING)
-    steps = [step for recovery in change.recoveries for step in recovery.steps if step not in before.recovery.steps]
+    earlier = [(step.time, step.phase) for step in before.recovery.steps]
+    steps = [step for each in change.recoveries for step in each.steps if (step.time, step.phase) not in earlier]
     for step in steps:
         reason, phase = word(step, "reason"), word(step, "phase")
         say("step", f"{reason}: {step.text}; now {phase}", reason=reason, phase=phase)

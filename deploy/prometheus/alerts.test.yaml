@@ -22,6 +22,7 @@ tests:
       - {series: 'nodemend_waiting_nodes{reason="budget-full"}', values: 0x1500}
       - {series: 'nodemend_waiting_nodes{reason="attempts-spent"}', values: 0x1500}
       - {series: 'nodemend_outages', values: 0x1500}
+      - {series: 'nodemend_suspended_remedies', values: 0x1500}
       - {series: 'nodemend_paused', values: 0x1500}
       - {series: 'nodemend_problems', values: 0x1500}
       - {series: 'nodemend_store_failing', values: 0x1500}
@@ -240,6 +241,17 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="NodemendOutage"}', value: 1}
+
+  - name: a suspended remedy
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'nodemend_suspended_remedies', values: 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="NodemendRemedySuspended"}', value: 1}
 
   - name: a pause
     interval: 1m

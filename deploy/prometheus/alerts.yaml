@@ -113,6 +113,14 @@ groups:
           runbook: docs/guides/alerts.md#nodemendoutage
           summary: Many nodes got the same trouble at once, and are not being repaired
           action: Run `nodemend nodes`, which names the trouble, and look for the common cause.
+      - alert: NodemendRemedySuspended
+        expr: max(max_over_time(nodemend_suspended_remedies[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          runbook: docs/guides/alerts.md#nodemendremedysuspended
+          summary: A remedy has failed on three nodes in a row, and is suspended for their code
+          action: Run `nodemend nodes`, which names the code, and check its rule before `nodemend unsuspend`.
       - alert: NodemendPaused
         expr: max(max_over_time(nodemend_paused[2m])) > 0
         for: 2h

@@ -111,6 +111,8 @@ def outage(night, site):
     for name in reversed(NAMES):
         site.machines[name].print(XID.format(119))
     eventually(lambda: night.cluster().outages)
+    night.alert("NodemendRemedySuspended", FIRST)  # which takes a fleet of restarts; its commands only read
+    night.paste("xid 119")
     night.alert("NodemendOutage")
     night.paste("outage: xid 119 on 5 nodes")
     night.paste()

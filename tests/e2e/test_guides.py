@@ -138,7 +138,7 @@ def from_observe_to_enforce(reader):
     shell.ask("echo 'NVRM: Xid (PCI:0000:4c:00): 79, gone again' >>machines/gpu-1/drill.log")
     eventually(lambda: is_true_on(shell, "GPUError") == ["gpu-1"])
     stays(lambda: not cordoned(shell), seconds=2)
-    assert "hold it for a person" in shell.ask("nodemend explain gpu-1")  # as the page warns of a second drill
+    assert "hold it for a person" in shell.ask("nodemend explain gpu-1")  # the same problem is back
 
 
 def test_on_slurm_from_nothing_to_a_repaired_node_the_whole_fleet_and_a_new_node():

@@ -37,6 +37,16 @@ def test_a_replaced_node_keeps_its_place_until_its_successor_is_ready(make_world
     assert len(replaced(world)) == 3
 
 
+@pytest.mark.parametrize("agents", [False, True])
+def test_a_share_of_the_fleet_neither_shrinks_nor_grows_while_successors_are_awaited(make_world, agents):
+    world = make_world(4, max_unavailable=Share("50%"))
+    world.machines.new_kubelet, world.machines.new_agents = "ill", agents
+    for host in list(world.hosts.values()):
+        host.fail("replace")
+        world.run(3 * MINUTE)
+    assert (replaced(world), world.reason("n2")) == (["n0", "n1"], "budget-full")
+
+
 def test_one_new_node_frees_one_place_when_the_adapter_gives_no_names(make_world):
     world = make_world(4)
     world.machines.new_kubelet, world.machines.names_successors = "ill", False

@@ -59,6 +59,11 @@ def test_on_slurm_the_host_name_and_the_time_of_boot_decide(hostname, booted, ta
     assert verdict(node, Standing("n1", "n1", hostname="gpu-1", boot_time=1000), taken) == expected
 
 
+def test_a_slurmd_that_pretends_to_have_just_booted_is_no_other_machine():
+    node = Node(machine={"hostname": "alias"}, boot_time={"seconds": 1000})
+    assert verdict(node, Standing("n1", "n1", hostname="gpu-1", boot_time=9000, started=9001)) == "same"
+
+
 def test_another_machines_fault_costs_the_node_nothing_and_its_own_is_still_repaired(world, host):
     host.set(impostor={"critical"})
     world.run(HOUR)

@@ -44,6 +44,16 @@ def test_only_a_working_nvidia_smi_can_say_that_an_nvidia_job_is_gone(world, hos
     assert world.story().endswith(REPLACED) == ended
 
 
+@pytest.mark.parametrize("job", [False, True])
+def test_gpus_whose_processes_cannot_be_counted_keep_only_a_node_that_has_a_job(world, host, job):
+    host.readings = lambda: [pb.Reading(gpu=pb.GpuReading())]
+    if job:
+        host.run_job()
+    host.set(kubelet="dead", sees_jobs=False)
+    world.run(HOUR)
+    assert world.story().endswith(REPLACED) != job
+
+
 def test_a_pod_that_kubernetes_has_given_up_on_runs_on_under_a_dead_kubelet(world, host):
     host.run_job(batch=True)
     host.set(kubelet="dead")

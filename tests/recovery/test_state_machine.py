@@ -314,9 +314,9 @@ class Histories(RuleBasedStateMachine):
         return not (node.recovery.phase or host.marked) and (well or excused)
 
 
-def explore(examples, **settings):
+def explore(examples, machine=Histories, **settings):
     run_state_machine_as_test(
-        Histories,
+        machine,
         settings=hypothesis.settings(
             max_examples=examples,
             stateful_step_count=20,
@@ -354,44 +354,114 @@ async def _no_step(*_):
     return None
 
 
-# What to put in the place of each rule, and what the referee then has to say.
+FAULT, DAEMONS, CLOCK = "a_fault_takes_its_course", "daemons_fail_or_return", "the_clock_is_stepped"
+EVERYWHERE, PERSON, CRASH = "a_fault_strikes_every_node", "a_person_steps_in", "the_aggregator_crashes"
+# What to put in the place of each safety rule, what the referee then has to say, and the kinds of step that the search
+# keeps to, since a search among all of them takes minutes for each rule.
 REMOVALS = {
-    "the budget": (Census, "budget", lambda *_: 100, "over the budget"),
-    "outages": (outages, "members", lambda *_: set(), "although: outage"),
-    "the wait for jobs": (Case, "urgent", True, "a job runs"),
-    "the agent's word on jobs": (work, "_ended_by_the_agents_word", _nothing, "a job runs"),
-    "waiting when nobody can tell": (work, "_cannot_tell", _nothing, "a job runs"),
-    "the place of a replaced node": (successor, "_is_ready", lambda _: True, "successor is not ready"),
-    "the turns of an order for many": (gates, "within_budget", _only_for_faults, "over (the|its domain's) budget"),
-    "the limit on a remedy that cures nothing": (gates, "remedy_may_work", _nothing, "restart that cures nothing"),
-    "escalating only for the same problem": (Trouble, "is_same", lambda *_: True, "a problem that is new"),
-    "knowing our own machine": (Observer, "_is_own", lambda *_: False, "the aggregator runs on it"),
-    "knowing an agent's machine": (identity, "mismatch", lambda *_, **__: None, "healthy|nobody wants it out"),
-    "allowing for a step": (clock_steps, "_shifted", lambda record, _: record, "healthy|nobody wants|maintenance"),
-    "allowing for another clock": (Case, "timers_start", property(_since_resuming), "healthy|nobody wants it out"),
-    "the start while the store fails": (Controller, "_go_on_unstored", _no_step, "left off while the store fails"),
-    "repeating a start": (power, "with_late_start", lambda _, stay: stay, "left off after its shutdown"),
-    "reporting a dropped order": (Case, "drop_order", lambda case, _: case.node.ClearField("repair"), "order is lost"),
-    "maintenance": (Case, "hands_off", _only_for_a_hold, "maintenance|nobody wants it out"),
-    "yielding to an uncordon": (gates, "overruled", _nothing, "not under our cordon"),
-    "the waiver": (bookkeeping, "waive", _nothing, "nobody wants it out|healthy"),
-    "the pause": (Case, "paused", _nothing, "paused|nobody wants it out"),
-    "the wait for agents after a crash": (gates, "heard_since_start", _nothing, "unheard since our start"),
+    "the budget": (Census, "budget", lambda *_: 100, "over the budget", [FAULT, EVERYWHERE]),
+    "outages": (outages, "members", lambda *_: set(), "although: outage", [EVERYWHERE, "time_passes"]),
+    "the wait for jobs": (Case, "urgent", True, "a job runs", [FAULT]),
+    "the agent's word on jobs": (work, "_ended_by_the_agents_word", _nothing, "a job runs", [DAEMONS]),
+    "waiting when nobody can tell": (work, "_cannot_tell", _nothing, "a job runs", [DAEMONS]),
+    "the place of a replaced node": (
+        successor,
+        "_is_ready",
+        lambda _: True,
+        "successor is not ready",
+        [FAULT, DAEMONS, "new_machines_join_or_do_not"],
+    ),
+    "the turns of an order for many": (
+        gates,
+        "within_budget",
+        _only_for_faults,
+        "over (the|its domain's) budget",
+        ["a_person_orders_many_restarts"],
+    ),
+    "the limit on a remedy that cures nothing": (
+        gates,
+        "remedy_may_work",
+        _nothing,
+        "restart that cures nothing",
+        ["a_wrong_rule_matches_one_node_after_another"],
+    ),
+    "escalating only for the same problem": (
+        Trouble,
+        "is_same",
+        lambda *_: True,
+        "a problem that is new",
+        ["one_fault_follows_another"],
+    ),
+    "knowing our own machine": (
+        Observer,
+        "_is_own",
+        lambda *_: False,
+        "the aggregator runs on it",
+        ["the_aggregators_own_machine_fails"],
+    ),
+    "knowing an agent's machine": (
+        identity,
+        "mismatch",
+        lambda *_, **__: None,
+        "healthy|nobody wants it out",
+        ["another_machine_reports_under_its_name"],
+    ),
+    "allowing for a step": (clock_steps, "_shifted", lambda record, _: record, "healthy|nobody wants", [CLOCK]),
+    "allowing for another clock": (Case, "timers_start", property(_since_resuming), "healthy|nobody wants", [CLOCK]),
+    "the start while the store fails": (
+        Controller,
+        "_go_on_unstored",
+        _no_step,
+        "left off while the store fails",
+        ["the_store_fails_during_a_stop"],
+    ),
+    "repeating a start": (
+        power,
+        "with_late_start",
+        lambda _, stay: stay,
+        "left off after its shutdown",
+        ["a_start_overtakes_a_shutdown"],
+    ),
+    "reporting a dropped order": (
+        Case,
+        "drop_order",
+        lambda case, _: case.node.ClearField("repair"),
+        "order is lost",
+        [PERSON, "a_person_orders_many_restarts"],
+    ),
+    "maintenance": (Case, "hands_off", _only_for_a_hold, "maintenance|nobody wants it out", [FAULT]),
+    "yielding to an uncordon": (gates, "overruled", _nothing, "not under our cordon", [FAULT]),
+    "the waiver": (bookkeeping, "waive", _nothing, "nobody wants it out|healthy", [FAULT]),
+    "the pause": (Case, "paused", _nothing, "paused|nobody wants it out", [FAULT]),
+    "the wait for agents after a crash": (gates, "heard_since_start", _nothing, "unheard since our", [FAULT, CRASH]),
     "counting attempts": (
         bookkeeping,
         "_count_attempt",
         lambda case, **_: case.node.ClearField("repair"),
         "again and again",
+        [FAULT],
     ),
-    "proof before a release": (proof, "_missing", lambda _: "", "unproven"),
-    "calling a person": (stays, "waiting", lambda case, reason, text, *_: stays.Stay(reason, text), "stranded"),
+    "proof before a release": (proof, "_missing", lambda _: "", "unproven", [FAULT, "a_person_insists"]),
+    "calling a person": (stays, "waiting", lambda case, why, text, *_: stays.Stay(why, text), "stranded", [FAULT]),
 }
+
+
+def keeping_to(steps):
+    def plain(step):
+        """Other steps can still call it."""
+        return lambda *arguments, **keywords: step(*arguments, **keywords)
+
+    known = {name: member for name, member in vars(Histories).items() if hasattr(member, "hypothesis_stateful_rule")}
+    assert set(steps) <= known.keys()
+    return type("Histories", (Histories,), {name: plain(step) for name, step in known.items() if name not in steps})
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", REMOVALS)
 def test_the_search_notices_when_a_rule_is_removed(name, monkeypatch):
-    *where, stand_in, complaint = REMOVALS[name]
+    *where, stand_in, complaint, steps = REMOVALS[name]
     monkeypatch.setattr(*where, stand_in)
     with pytest.raises(AssertionError, match=complaint):
-        explore(4000, derandomize=True, phases=[hypothesis.Phase.generate], report_multiple_bugs=False)
+        explore(
+            4000, keeping_to(steps), derandomize=True, phases=[hypothesis.Phase.generate], report_multiple_bugs=False
+        )

@@ -18,6 +18,14 @@ from tests.support.world.world import HOUR, MINUTE, World
 
 FOLDER = REPOSITORY / "tests/fixtures/stores"
 RELEASED = sorted(FOLDER.glob("*.db"))
+# Before schema 0005, a record did not say what its restart was for.
+_RESTART_OF_N0 = {
+    "node": "n0",
+    "startTime": "2030-01-01T00:00:10.010Z",
+    "problem": {"code": "xid 79", "device": "0000:4c:00"},
+    "remedy": "REMEDY_RESTART",
+    "bootId": "n0/1893456000.0/boot-1",
+}
 
 
 async def content(engine):
@@ -30,6 +38,7 @@ async def content(engine):
         "orders": [row for _, row in await store.orders(cluster_pb2.ListOrdersRequest(), **everything)],
         "certificates": sorted(await store.certificates(), key=lambda each: each.serial),
         "episodes": sorted(await store.episodes(), key=lambda each: each.node),
+        "attempts": sorted(await store.attempts(), key=lambda each: (each.node, each.start_time.ToNanoseconds())),
         "pause": filter(None, [await store.pause()]),
     }
     messages = {name: list(map(json_format.MessageToDict, rows)) for name, rows in parts.items()}
@@ -37,8 +46,11 @@ async def content(engine):
 
 
 def expected(file):
-    """With nothing in the parts that its release did not have."""
-    return {"episodes": []} | listed(file)
+    """With nothing in the parts that its release did not have, and with what a migration adds to its nodes."""
+    whole = {"episodes": [], "attempts": []} | listed(file)
+    if file.stem < "0005":
+        whole["nodes"][0]["track"]["attempts"] = [_RESTART_OF_N0]
+    return whole
 
 
 def listed(file):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from nodemend.explanation import signed
 from nodemend.policy import calling, offences, title
 from nodemend.text import word
 from nodemend.v1 import fault_pb2 as pb
@@ -88,14 +89,16 @@ def _faults(before: Node, after: Node) -> list[Event]:
 
 def _decisions(before: Node, after: Node) -> Iterator[Event]:
     """Each new step of a recovery, and each new reason for waiting."""
-    told = [*before.last_recovery.steps, *before.recovery.steps]
+    told = [(step.time, step.phase) for step in (*before.last_recovery.steps, *before.recovery.steps)]
     # With nothing to compare with, a finished recovery may be months old.
     steps = [*(after.last_recovery.steps if before.name else ()), *after.recovery.steps]
-    for order, step in enumerate(step for step in steps if step not in told):
+    for order, step in enumerate(step for step in steps if (step.time, step.phase) not in told):
         what, note = f"{step.phase} {step.time.ToNanoseconds()}", f"{step.text}; now {word(step, 'phase')}"
         warning = step.phase in (recovery_pb2.PHASE_CORDONING, recovery_pb2.PHASE_HELD)
         when = step.time.ToDatetime(UTC)  # to the millisecond, which several steps may share
         yield _event(after, what, warning, _reason(step), note)._replace(time=when + timedelta(microseconds=order + 1))
+    if before.name and (dropped := after.last_order) != before.last_order and dropped.verb == recovery_pb2.VERB_DROP:
+        yield _event(after, f"dropped {dropped.time.ToNanoseconds()}", True, "OrderDropped", signed(dropped))
     plan = after.plan
     news = (plan.reason, plan.needs_person) != (before.plan.reason, before.plan.needs_person)
     if plan.reason and news and not any(step.text == plan.text for step in steps[-1:]):

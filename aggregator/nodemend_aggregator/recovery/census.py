@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 
 from nodemend import recovery_config
+from nodemend.adapters import Readiness
 from nodemend.hostlist import HostList
 from nodemend.policy import NOT_READY
 from nodemend.selector import Selector
@@ -36,10 +37,14 @@ class Entry:
     repaired: tuple[tuple[str, float], ...] = ()  # the onsets that a repair of ours may have ended
     absences: tuple[tuple[str, float], ...] = ()  # onsets that our own restart may explain
     replacing: bool = False
+    replaced: float = 0.0  # when, if it has left the scheduler and keeps its place
+    arrived: float = 0.0  # when, if it is new and not ready, so that it may be such a node's successor
 
     @property
     def quiet(self) -> bool:
-        return not (self.out or self.claim or self.onsets or self.repaired or self.absences or self.replacing)
+        return not (
+            self.out or self.arrived or self.claim or self.onsets or self.repaired or self.absences or self.replacing
+        )
 
     @property
     def codes(self) -> set[str]:
@@ -66,6 +71,7 @@ def entry(case: Case) -> Entry:
     waived = {trouble.code for trouble in case.waived} - {trouble.code for trouble in case.faults}
     known = sorted({*track.outages, *case.stored_outages})  # a new census has yet to learn of the stored ones
     onsets = [onset for onset in onsets if onset[0] in known or not (case.maintained or onset[0] in waived)]
+    arrived, ready = seconds(case.node.known_time), standing is not None and standing.readiness == Readiness.READY
     return Entry(
         listed=standing is not None,
         in_scope=case.in_scope,
@@ -77,6 +83,8 @@ def entry(case: Case) -> Entry:
         repaired=tuple(onset for onset in repaired if case.now < onset[1] + outages.WINDOW),
         absences=tuple(absent) if switched_off and recovery.phase in phases.ABORTABLE else (),
         replacing=recovery.phase in (PHASE_REPLACING, PHASE_DEFINING) and not case.node.plan.needs_person,
+        replaced=seconds(recovery.replace_time) if recovery.removed and recovery.counted and not case.in_scope else 0,
+        arrived=arrived if case.in_scope and not ready and case.now < arrived + DAY else 0,
     )
 
 
@@ -192,7 +200,15 @@ class Census:
         return self._in_scope.total()
 
     def budget(self, config: recovery_config.Recovery) -> int:
-        return config.max_unavailable.of(self.in_scope)
+        return config.max_unavailable.of(self.in_scope + self._vacancies().total())
+
+    def _vacancies(self) -> collections.Counter[str]:
+        """By domain, the replaced nodes for which no new one is counted yet. A share must not shrink for their lack."""
+        replaced = [entry for entry in self._active.values() if entry.replaced]
+        first = min((entry.replaced for entry in replaced), default=math.inf)
+        arrived = [entry for entry in self._active.values() if entry.arrived >= first]
+        vacant = collections.Counter(entry.domain for entry in replaced)
+        return vacant - collections.Counter(entry.domain for entry in arrived)
 
     def domain(self, name: str) -> str:
         return self._entries[name].domain if name in self._entries else ""
@@ -239,9 +255,10 @@ class Census:
         by_domain = collections.Counter(entries[name].domain for name in taken)
         out, budget = len(taken), self.budget(config)
         domain_share = config.max_unavailable_per_domain or config.max_unavailable
+        vacancies = self._vacancies()
         for _, _, name in sorted(claims):
             domain = entries[name].domain
-            local = domain_share.of(self._in_scope[domain])
+            local = domain_share.of(self._in_scope[domain] + vacancies[domain])
             if name in taken:
                 self._granted.add(name)
             elif out >= budget:

@@ -57,7 +57,8 @@ def _by_hostname(node: Node, standing: Standing, hostname_is_taken: bool) -> Mis
     text = f"its agent runs on {hostname}, and Slurm has it on {standing.hostname}"
     if hostname_is_taken:
         return Mismatch(f"{text}; {hostname} is another node", certain=True)
-    if not (standing.boot_time and node.HasField("boot_time")):
+    # With -b, slurmd gives its own start as the time of the boot.
+    if not (standing.boot_time and node.HasField("boot_time")) or abs(standing.boot_time - standing.started) <= 3:
         return None
     later = seconds(node.boot_time) - standing.boot_time
     if abs(later) <= BOOT_TIME_TOLERANCE or (later > 0 and standing.readiness != Readiness.READY):

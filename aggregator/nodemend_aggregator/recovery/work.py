@@ -68,11 +68,11 @@ def no_gpu_processes(case: Case) -> Stay | None:
     if not case.succeeded(Action.SURVEY) or case.now >= case.results[Action.SURVEY].time + SURVEY_SECONDS:
         return stays.attempt(case, Action.SURVEY)
     state, again = f"it is {case.standing.readiness.value}", case.results[Action.SURVEY].time + SURVEY_SECONDS
-    gpus = _gpus(case)
-    if any(gpu.processes for gpu in gpus):
+    if any(gpu.processes for gpu in _gpus(case)):
         text = f"{state}, but its agent sees GPU processes"
         return stays.waiting(case, pb.REASON_JOBS_RUNNING, text, "they end", again)
-    if _gpu_check(case) != fault_pb2.CHECK_STATE_OK or not all(gpu.HasField("processes") for gpu in gpus):
+    # Some nodes never have a count, as under MIG. There the scheduler's list of jobs has to do.
+    if _gpu_check(case) != fault_pb2.CHECK_STATE_OK:
         text = f"{state}, and its agent cannot tell whether GPU processes run"
         return Stay(pb.REASON_JOBS_RUNNING, text, _OVERRIDE, person=True, wake=again)
     return None

@@ -133,6 +133,7 @@ class Machines:
         self._world, self._keys = world, set()
         self.can = [REMEDY_RESTART, REMEDY_REPLACE]
         self.new_kubelet, self.new_faults, self.names_successors = "well", (), True
+        self.new_agents = True
 
     def remedies(self, node):
         return self.can
@@ -161,7 +162,9 @@ class Machines:
         async with call(self._world, "replace", target.node, 60):
             if self._is_new("replace", target):
                 old = self._world.hosts.pop(target.node)
-                new = self._world.add(f"{target.node}r", *old.labels.values(), listed=not self._world.delete_after)
+                new = self._world.add(
+                    f"{target.node}r", *old.labels.values(), listed=not self._world.delete_after, agent=self.new_agents
+                )
                 new.set(kubelet=self.new_kubelet, faults=set(self.new_faults), chronic=set(self.new_faults))
                 self._world.referee.succeeded(old, new)
             return f"{target.node}r" if self.names_successors else ""

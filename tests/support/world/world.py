@@ -72,10 +72,10 @@ class World:
         self.crash(downtime=1)
         self.stepped, self.leader_boot = self.stepped + ahead, f"booted at {self.now}"
 
-    def add(self, name, zone="", listed=True):
+    def add(self, name, zone="", listed=True, agent=True):
         """Also in the place of a machine of the same name."""
         self.hosts[name] = host = Host(self, name, zone, serial=self.now)
-        host.listed = listed
+        host.listed, host.agent = listed, agent
         self.changed(host)
         return host
 
