@@ -26,7 +26,7 @@ def warnings(cluster: GetClusterResponse, now: float) -> list[str]:
     """What concerns the whole fleet."""
     said = [*cluster.problems, *(f"outage: {code} on {size} nodes" for code, size in sorted(cluster.outages.items()))]
     for each in cluster.suspensions:
-        failed = f"{word(each, 'remedy')} is suspended for {each.code}, because it did not cure {', '.join(each.nodes)}"
+        failed = f"{word(each, 'remedy')} is suspended for {each.code}, because it failed on {', '.join(each.nodes)}"
         said.append(f"{failed}; mend the rule, or run `nodemend unsuspend {shlex.quote(each.code)}`")
     if cluster.HasField("pause"):
         said.append(f"recovery was halted {ago(cluster.pause.time, now)}: {signed(cluster.pause)}")

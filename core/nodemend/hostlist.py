@@ -42,10 +42,16 @@ def expand(text: str) -> tuple[str, ...]:
         raise bad
     if sum(math.prod(map(_size, _BRACKETS.findall(part))) for part in listed) > limits.NODES:
         raise ValueError(f"a host list names at most {limits.NODES} nodes")
+    if any(len(_BRACKETS.sub(_widest, part)) > limits.NAME for part in listed):  # or a short list could fill the memory
+        raise ValueError(f"a name in a host list has at most {limits.NAME} characters")
     try:
         return tuple(name for p in listed for name in (NodeSet(p, resolver=RESOLVER_NOGROUP) if "[" in p else [p]))
     except NodeSetException:
         raise bad from None
+
+
+def _widest(brackets: re.Match[str]) -> str:
+    return max(re.split("[-,]", brackets[1]), key=len)
 
 
 def fold(names: Iterable[str]) -> str:

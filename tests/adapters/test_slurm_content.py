@@ -169,6 +169,8 @@ def test_host_lists():
     for bad in ["", "a,,b", "n[3-1]", "n[1-2", "n*", "@all", "a!b", "-a", "n[1-300][1-300]", "a\nb"]:
         with pytest.raises(ValueError, match=r"host list|node's name"):
             hostlist.HostList.parse(bad)
+    with pytest.raises(ValueError, match="at most 253 characters"):
+        hostlist.expand("n" * 250 + "[1-9999]")
 
 
 def test_slurm_conf_as_people_save_it(tmp_path):

@@ -28,6 +28,7 @@ def test_a_replaced_node_keeps_its_place_until_its_successor_is_ready(make_world
     world.crash(downtime=1)
     world.run(40 * MINUTE)
     assert (replaced(world), world.phase(), world.node().plan.needs_person) == (["n0"], "awaiting-successor", True)
+    assert world.node("n1").plan.text.startswith("not ready for over 5m, but the budget is full")
     assert "release" in orders.why_not_forget(world.node())
     world.hosts["n0r"].set(kubelet="well")
     world.run(5 * MINUTE)

@@ -234,8 +234,8 @@ class Histories(RuleBasedStateMachine):
                 world.crash(downtime=1)
             world.run(5 * MINUTE)
             restarting = world.store.records[host.name].recovery.remedy == pb.REMEDY_RESTART
-            assert host.on or not restarting, f"{host.name} is left off while the store fails"
             world.store.works = True
+            assert host.on or not restarting, f"{host.name} is left off while the store fails"
 
     @rule(number=hosts)
     def a_start_overtakes_a_shutdown(self, number):

@@ -109,7 +109,9 @@ def within_budget(case: Case) -> Stay | None:
         return Stay(
             pb.REASON_BUDGET_FULL, text, then, person=case.now >= due or bool(case.troubles), wake=case.if_ahead(due)
         )
-    return Stay(pb.REASON_BUDGET_FULL, case.limits.full, "it is taken out when another node is back", person=True)
+    # A fault shows by itself, but nothing else says why a node that passes its checks is to be taken out.
+    text = f"{case.summary}, but {case.limits.full}" if case.gone else case.limits.full
+    return Stay(pb.REASON_BUDGET_FULL, text, "it is taken out when another node is back", person=True)
 
 
 def same_machine(case: Case) -> Stay | None:
@@ -132,7 +134,7 @@ def remedy_may_work(case: Case, remedy: Remedy) -> Stay | None:
     assert limit
     verb, nodes = word(pb.Attempt(remedy=remedy), "remedy"), ", ".join(limit.nodes)
     if limit.suspended:
-        text = f"{verb} is suspended for {code}, because it did not cure that on {nodes}"
+        text = f"{verb} is suspended for {code}, because it failed on {nodes}"
         then = (
             f"check the rule and the check behind it; `nodemend unsuspend {shlex.quote(code)}` lets it be tried again"
         )

@@ -41,7 +41,7 @@ def mismatch(node: Node, standing: Standing, *, hostname_is_taken: bool) -> Mism
 def words(found: Mismatch) -> tuple[str, str]:
     """What is wrong, and what comes next."""
     text = f"its agent {'runs' if found.certain else 'may run'} on another machine: {found.text}"
-    return text, "nothing, until they agree; look for a copied agent.yaml that gives this node's name"
+    return text, "nothing, until the agent and the scheduler agree; look for a copied agent.yaml with this node's name"
 
 
 def short_name(hostname: str) -> str:
@@ -54,7 +54,7 @@ def _by_hostname(node: Node, standing: Standing, hostname_is_taken: bool) -> Mis
     known = {short_name(name) for name in (standing.name, standing.hostname, standing.address)}
     if not hostname or short_name(hostname) in known:
         return None
-    text = f"its agent runs on {hostname}, and Slurm has it on {standing.hostname}"
+    text = f"that is called {hostname}, and Slurm has this node on {standing.hostname}"
     if hostname_is_taken:
         return Mismatch(f"{text}; {hostname} is another node", certain=True)
     # With -b, slurmd gives its own start as the time of the boot.

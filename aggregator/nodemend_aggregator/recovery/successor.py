@@ -6,7 +6,6 @@ If new machines cannot join, as after a bad image or a bad network plugin, the b
 from collections.abc import Callable
 
 from nodemend.adapters import Readiness, Scheduler, Standing
-from nodemend.text import span
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
 from nodemend_aggregator.recovery import attempts, gates
@@ -33,19 +32,18 @@ def awaiting(case: Case) -> Step:
         recovery.replacement = successor.name
         attempts.hand_over(case, successor.id)
         return Move(pb.PHASE_DONE, pb.REASON_REPLACED, f"replaced by {successor.name}")
-    new = recovery.replacement or "a new machine"
+    new = recovery.replacement or "the new machine"
     if recovery.HasField("release"):
         text = f"replaced by {new}, which is no longer waited for: released {signature(recovery.release)}"
         return Move(pb.PHASE_DONE, pb.REASON_REPLACED, text)
     if stay := gates.readable(case):
         return stay
     state = f"is {successor.stranded or successor.readiness.value}" if successor else "has not joined the scheduler"
-    text, due = f"it keeps its place in the budget, because {new} {state}", case.deadline(case.config.boot_timeout)
-    if case.now < due:
-        then = "ending the recovery when that is ready, or else calling a person"
+    text = f"{new} {state}, so {case.node.name} keeps its place in the budget"
+    if case.now < (due := case.deadline(case.config.boot_timeout)):
+        then = f"ending the recovery when {new} is ready, or else calling a person"
         return Stay(pb.REASON_AWAITING_SUCCESSOR, text, then, due)
-    then = f"find out why it does not join; if it never will, `nodemend release {case.node.name}` frees the place"
-    text = f"{text}, after {span(case.config.boot_timeout)}"
+    then = f"find out what keeps {new}; if it will never be ready, `nodemend release {case.node.name}` frees the place"
     return Stay(pb.REASON_AWAITING_SUCCESSOR, text, then, person=True)
 
 

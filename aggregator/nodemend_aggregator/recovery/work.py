@@ -46,7 +46,7 @@ def _ended_by_the_agents_word(case: Case, jobs: Sequence[Job]) -> Stay | None:
     if case.standing.boot_id == case.track.matched_boot != case.node.boot_id and case.standing.boot_id:
         return None  # the machine has booted since the scheduler last heard of its jobs
     unknown = [job for job in jobs if job.id not in found.ended and not (job.nvidia and _gpus_are_idle(case))]
-    return _cannot_tell(case, unknown, "its agent cannot see that", wake) if unknown else None
+    return _cannot_tell(case, unknown, "its agent cannot see the job's processes", wake) if unknown else None
 
 
 def _waiting(case: Case, jobs: Sequence[Job], text: str, wake: float) -> Stay:
@@ -55,7 +55,8 @@ def _waiting(case: Case, jobs: Sequence[Job], text: str, wake: float) -> Stay:
 
 def _cannot_tell(case: Case, jobs: Sequence[Job], why: str, wake: float) -> Stay:
     assert case.standing
-    text = f"it is {case.standing.readiness.value}, and we cannot tell whether {names(jobs)} has ended: {why}"
+    have = "has" if len(jobs) == 1 else "have"
+    text = f"it is {case.standing.readiness.value}, and we cannot tell whether {names(jobs)} {have} ended: {why}"
     return Stay(pb.REASON_JOBS_RUNNING, text, _OVERRIDE, person=True, jobs=jobs, wake=wake)
 
 

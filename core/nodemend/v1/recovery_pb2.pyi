@@ -1151,7 +1151,7 @@ class Order(_message.Message):
     node: _builtins.str
     """For which node. Empty for the whole cluster."""
     by: _builtins.str
-    """Who gave it: the name in their certificate, and then their own word. Without TLS, their word or their address."""
+    """Who gave it: the name in their certificate, or without TLS their local user or their address. Then their own word."""
     reason: _builtins.str
     """Why."""
     detail: _builtins.str
