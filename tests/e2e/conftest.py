@@ -7,7 +7,7 @@ from tests.support.kubernetes import Kubernetes
 from tests.support.pair import Pair
 from tests.support.postgres import Postgres
 from tests.support.processes import Site
-from tests.support.repairs import Repairs
+from tests.support.repairs import Repairs, Workers
 from tests.support.slurm import Slurm
 from tests.support.slurm_site import SlurmSite
 from tests.support.worker import Worker
@@ -61,6 +61,13 @@ def worker(control_plane, site):
 @pytest.fixture
 def repairs(site, worker):
     return Repairs(site, worker)
+
+
+@pytest.fixture
+def workers(control_plane, site):
+    workers = Workers(control_plane, site)
+    yield workers
+    workers.close()
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,7 @@ def test_a_gpu_fault_waits_for_every_kind_of_gpu_pod_then_drains_restarts_and_re
 
 def test_a_fault_that_clears_before_the_drain_only_costs_a_cordon(repairs, worker):
     worker.run_pod("train", "nvidia.com/gpu")
-    worker.run_pod("web")
+    worker.run_controller("Deployment", "web")
     repairs.begin(policy=[{"kind": "memory", "level": "degraded", "remedy": "restart"}])
     worker.machine.memory(available_kb=1000)
     repairs.says("-train to finish")

@@ -127,6 +127,13 @@ class Slurm:
         if name in self._slurmds:
             self._slurmds.pop(name).stop()
 
+    def signal_slurmd(self, name, number):
+        """Its jobs get nothing."""
+        pid = self._slurmds[name].popen.pid
+        for _ in ("init", "slurmd"):
+            pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+        os.kill(pid, number)
+
     def _daemon(self, host, *command):
         # In a process namespace, so that nothing outlives it.
         cage = [*host.network, "-m", "unshare", "--pid", "--kill-child", *host.inside[len(host.network) + 1 :]]

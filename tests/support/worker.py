@@ -11,7 +11,7 @@ from tests.support.processes import eventually
 
 PODS = "/api/v1/namespaces/default/pods"
 RESOURCES = {"cpu": "8", "memory": "8Gi", "pods": "50", "nvidia.com/gpu": "8", "amd.com/gpu": "8"}
-RESOURCES |= {"nvidia.com/mig-1g.10gb": "7", "rdma/hca": "8"}
+RESOURCES |= {"nvidia.com/mig-1g.10gb": "7", "rdma/hca": "8", "huawei.com/Ascend910": "8"}
 
 
 class Worker(Powered):
@@ -19,6 +19,7 @@ class Worker(Powered):
         super().__init__(cluster.folder / name)
         self.cluster, self._site, self.path = cluster, site, f"/api/v1/nodes/{name}"
         self.kubelet = "True"  # what it says of Ready; None when it is dead
+        self.node_info = {}  # what it says besides, or in place of, its machine's boot id
 
     def __enter__(self):
         status = {"capacity": RESOURCES, "allocatable": RESOURCES}
@@ -27,7 +28,8 @@ class Worker(Powered):
         lease = {"metadata": {"name": self.name}, "spec": {"holderIdentity": self.name}}
         self.cluster.call("POST", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", lease)
         super().__enter__()
-        eventually(lambda: self.node()["status"].get("conditions") and not self.node()["spec"].get("taints"))
+        eventually(lambda: self.node()["status"].get("conditions"))
+        eventually(lambda: self.kubelet != "True" or not self.node()["spec"].get("taints"))
         return self
 
     def __exit__(self, *_):
@@ -72,6 +74,19 @@ class Worker(Powered):
         self._create("apps/v1", kind, role, {"template": template})
         eventually(lambda: role in self.running())
 
+    def run_job(self, role, limits):
+        """The pod of a batch Job, as the Job controller would make it. It gives the pod's UID."""
+        pod = self.template(role, restartPolicy="Never")
+        pod["spec"]["containers"][0]["resources"]["limits"] = limits
+        pod["metadata"]["name"] = name = f"{self.name}-{role}"
+        job = {"metadata": {"name": name}, "spec": {"template": pod, "managedBy": "example.com/tests"}}
+        uid = self.cluster.call("POST", "/apis/batch/v1/namespaces/default/jobs", job)["metadata"]["uid"]
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
+        pod["metadata"]["ownerReferences"] = [owner]
+        uid = self.cluster.call("POST", PODS, pod)["metadata"]["uid"]
+        eventually(lambda: role in self.running())
+        return uid
+
     def protect(self, role):
         self._create("policy/v1", "PodDisruptionBudget", role, {"minAvailable": 1})
         path = f"/apis/policy/v1/namespaces/default/poddisruptionbudgets/{self.name}-{role}"
@@ -97,10 +112,11 @@ class Worker(Powered):
         call("PATCH", f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{self.name}", renewal)
         boot_id = (self.folder / "proc/sys/kernel/random/boot_id").read_text().strip()
         posted = next((c["status"] for c in node["status"].get("conditions", ()) if c["type"] == "Ready"), None)
-        if status and (posted, node["status"]["nodeInfo"]["bootID"]) != (status, boot_id):
+        info = {"bootID": boot_id} | self.node_info
+        if status and (posted != status or not info.items() <= node["status"]["nodeInfo"].items()):
             stamp = now.isoformat(timespec="seconds")
             ready = {"type": "Ready", "status": status, "lastHeartbeatTime": stamp, "lastTransitionTime": stamp}
-            call("PATCH", f"{self.path}/status", {"status": {"conditions": [ready], "nodeInfo": {"bootID": boot_id}}})
+            call("PATCH", f"{self.path}/status", {"status": {"conditions": [ready], "nodeInfo": info}})
         for pod in self.pods():
             path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
             if "deletionTimestamp" in pod["metadata"]:
