@@ -56,6 +56,8 @@ class Mishaps:
                 needs = ["disk", *self._lab.aggregators, *self._lab.databases]
                 if taken.isdisjoint(needs) and "leader" in self._witness.roles.values() and self._lab.is_stopping():
                     return card, needs
+            elif card[:2] == deck.FILL and not self._witness.leader_is_well():
+                continue  # nothing would be written
             elif free := [each for each in self._candidates(card, agents) if each not in taken]:
                 return card, [free[int(card.choice * len(free))]]
         return None, []

@@ -72,18 +72,18 @@ class Stories:
     def _step_while_not_ready(self, card: Card) -> Result:
         """The job is there in case a frozen API server makes the spell a long one."""
         with self._new_node("blink", "cpu") as node:
-            node.until(self._can_see, TIMEOUT)
+            node.until(self._witness.leader_is_well, TIMEOUT)
             began = self._lapse(node)
-            end = began + NOT_READY_SECONDS
-            noticed = node.until(lambda: self._reason(node) == recovery_pb2.REASON_NOT_READY, NOT_READY_SECONDS - 2)
-            with self._leader_clock() as leader:
-                forwards = self._step(leader, deck.STEPS[card.detail], end - time.time() - 0.5)
-                self._pause(min(2, end - time.time() - 1))
-                node.ready = True
-                backwards = self._step(leader, -2 * deck.STEPS[card.detail], TIMEOUT / 3)
-                self._pause(card.seconds / 2)
+            bit = node.until(lambda: self._reason(node) == recovery_pb2.REASON_NOT_READY, NOT_READY_SECONDS - 1.5)
+            if bit:
+                with self._leader_clock() as leader:
+                    leader.clock.step(deck.STEPS[card.detail])
+                    self._pause(min(2, began + NOT_READY_SECONDS - 1 - time.time()))
+                    node.ready = True
+                    bit = self._swing_back(leader, card)
+            node.ready = True
             node.until(lambda: node.looks_ready)
-        return began, noticed and forwards and backwards
+        return began, bit
 
     def _step_under_maintenance(self, card: Card) -> Result:
         """The node has a fault, and is owed its restart once the maintenance is lifted."""
@@ -93,15 +93,14 @@ class Stories:
             node.inject()
             noticed = node.until(lambda: any(f.kind == "xid" for f in self._witness.view(node).faults), TIMEOUT)
             with self._leader_clock() as leader:
-                forwards = self._step(leader, deck.STEPS[card.detail], TIMEOUT / 3)
+                leader.clock.step(deck.STEPS[card.detail])
                 self._pause(2)
-                backwards = self._step(leader, -2 * deck.STEPS[card.detail], TIMEOUT / 3)
-                self._pause(card.seconds / 2)
+                shown = self._swing_back(leader, card)
             self._pause(1)
             self._witness.shelters.append(Shelter(node.name, "a maintenance", began, time.time()))
             # A second release would waive the fault, so each try looks first.
             self._order(lambda c: c.node(node.name).HasField("maintenance_end_time") and c.release(node.name))
-        return began, noticed and forwards and backwards
+        return began, noticed and shown
 
     def _clone(self, card: Card) -> Result:
         with self._new_node("cloned", "nvidia") as node, contextlib.ExitStack() as stack:
@@ -150,10 +149,6 @@ class Stories:
         self._witness.shelters.append(Shelter(node.name, "being not ready", began, began + NOT_READY_SECONDS))
         return began
 
-    def _can_see(self) -> bool:
-        """Whether a leader would hear at once of a change to a Node."""
-        return self._witness.leader_is_well() and self._lab.apiserver not in self._lab.busy
-
     @contextlib.contextmanager
     def _leader_clock(self) -> Iterator[Aggregator]:
         """The clock is put right afterwards, which is one more step."""
@@ -164,12 +159,17 @@ class Stories:
         finally:
             leader.clock.step(-leader.clock.offset)
 
-    def _step(self, leader: Aggregator, seconds: float, timeout: float) -> bool:
-        """Whether the aggregator's own answers have shown the new time."""
-        leader.clock.step(seconds)
-        return until(
-            lambda: abs(self._witness.clock_errors[leader] - leader.clock.offset) < 60, self._lab.over, timeout
-        )
+    def _swing_back(self, leader: Aggregator, card: Card) -> bool:
+        """Sets a clock that is ahead as far behind. Gives whether the aggregator's own answers showed both times."""
+
+        def shown() -> bool:
+            return abs(self._witness.clock_errors[leader] - leader.clock.offset) < 60
+
+        ahead = until(shown, self._lab.over, TIMEOUT / 3)
+        leader.clock.step(-2 * leader.clock.offset)
+        behind = until(shown, self._lab.over, TIMEOUT / 6)
+        self._pause(card.seconds / 2)
+        return ahead and behind
 
     def _order(self, give: Callable[[Client], object]) -> None:
         def given() -> bool:

@@ -46,7 +46,7 @@ class Witness:
 
     def leader_is_well(self) -> bool:
         """There is one, and it has no trouble with its store or with the API server."""
-        return "leader" in self.roles.values() and not self._problems
+        return "leader" in self.roles.values() and not self._problems and self._lab.apiserver not in self._lab.busy
 
     def _ask(self, aggregator: Aggregator, client: Client) -> str:
         try:
