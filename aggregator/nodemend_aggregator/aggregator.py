@@ -134,7 +134,7 @@ class Aggregator:
         return [*metrics.of_recovery(self.state()), *await metrics.of_nodes(self.fleet)]
 
     def problems(self) -> list[str]:
-        problems = [self._reload_problem, self.fleet.store_problem, *self._station.problems()]
+        problems = [self._reload_problem, self.fleet.store_problem, *self._station.problems(), *self._pacer.problems()]
         return [*filter(None, problems), *(problem for adapter in self._adapters for problem in adapter.problems())]
 
     def reload(self, load: Callable[[], AggregatorConfig]) -> None:
@@ -201,12 +201,8 @@ class Aggregator:
         )
         servicers = listener.Servicers(self._intake, api, self._issuer)
         async with running(fleet.run(), self._show_progress()):
-            # The policy may have changed while we were down, and the old verdicts must not be published.
-            while not await self._rejudge_all():  # noqa: ASYNC110 (the store does not say when it works again)
-                await asyncio.sleep(1)
-            for name in fleet.records:
-                self._pacer.restore(name)
-            with fleet.listening(self._pacer.changed), fleet.listening(self.page.board.changed):
+            judged = await self._rejudge_all()  # the policy may have changed while we were down
+            with fleet.listening(self.page.board.changed):
                 async with (
                     listener.listening(station.address, station.credentials, self.guard, servicers) as station.address,
                     running(
@@ -216,13 +212,27 @@ class Aggregator:
                         self._keep_pruning(),
                         self._keep_rejudging(),
                         self._controller.run(),
-                        *([self._keep_relaying(self._relay)] if self._relay else []),
-                        *(publisher.run() for publisher in self._publishers),
+                        self._publish(judged=judged),
                     ),
                 ):
                     station.leader = self
                     station.supervision.ready(f"leading on {station.address}")
                     yield
+
+    async def _publish(self, *, judged: bool) -> None:
+        """Old verdicts must not be published. The rest does not wait for the store, since a machine may be stopped."""
+        while not judged:
+            await asyncio.sleep(1)
+            judged = await self._rejudge_all()
+        for name in self.fleet.records:
+            self._pacer.restore(name)
+        with self.fleet.listening(self._pacer.changed):
+            async with asyncio.TaskGroup() as tasks:
+                if self._relay:
+                    tasks.create_task(self._keep_relaying(self._relay))
+                for publisher in self._publishers:
+                    tasks.create_task(publisher.run())
+                await asyncio.Event().wait()
 
     async def _show_progress(self) -> None:
         while True:

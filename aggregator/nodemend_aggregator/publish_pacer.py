@@ -2,6 +2,8 @@
 
 import asyncio
 import dataclasses
+import itertools
+import logging
 import math
 import random
 from collections.abc import Callable, Sequence
@@ -9,8 +11,11 @@ from collections.abc import Callable, Sequence
 from nodemend.adapters import Publisher
 from nodemend.config import Intervals
 from nodemend.policy import broken_checks, serious
+from nodemend.text import printable
 from nodemend.v1.cluster_pb2 import AGENT_STATE_SILENT, Node
 from nodemend_aggregator.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(slots=True)
@@ -28,6 +33,7 @@ class PublishPacer:
         self._publishers = publishers
         self._loop = asyncio.get_running_loop()
         self._paces: dict[str, _Pace] = {}
+        self._failures: dict[str, str] = {}  # by node
 
     def restore(self, name: str) -> None:
         """Hands over a stored node. That is no change, so it does not start a gap."""
@@ -76,16 +82,28 @@ class PublishPacer:
         if pace.waiting:
             pace.waiting.cancel()
         pace.waiting, pace.published_at, pace.troubles = None, self._loop.time(), _troubles(node)
-        for publisher in self._publishers:
-            publisher.publish(node, refresh=refresh)
+        self._hand_over(name, lambda publisher: publisher.publish(node, refresh=refresh))
 
     def _withdraw(self, name: str) -> None:
         if pace := self._paces.pop(name, None):
             pace.refresh.cancel()
             if pace.waiting:
                 pace.waiting.cancel()
-            for publisher in self._publishers:
-                publisher.withdraw(name)
+            self._hand_over(name, lambda publisher: publisher.withdraw(name))
+            self._failures.pop(name, None)
+
+    def _hand_over(self, name: str, call: Callable[[Publisher], None]) -> None:
+        """One publisher's bug on one node stops neither the other publishers nor any repair."""
+        self._failures.pop(name, None)
+        for publisher in self._publishers:
+            try:
+                call(publisher)
+            except Exception as bug:
+                log.exception("%s: a publisher failed", name)
+                self._failures[name] = printable(f"{type(publisher).__name__} fails on {name}: {bug!r}", 300)
+
+    def problems(self) -> list[str]:
+        return list(itertools.islice(self._failures.values(), 3))
 
 
 def _troubles(node: Node) -> dict[object, int]:

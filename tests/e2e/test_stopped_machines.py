@@ -1,5 +1,6 @@
 """A machine that we have stopped gets its start: on a full state disk, and when the start overtakes its shutdown."""
 
+import json
 import signal
 
 import pytest
@@ -21,7 +22,9 @@ def test_a_disk_that_fills_during_the_stop_does_not_strand_the_machine(site, rep
             assert repairs.aggregator.stop(signal.SIGTERM) == 0
         disk.fill()
         gate.unlink()
-        if restarted:
+        if restarted:  # with a verdict on the stored fault that it cannot store
+            policy = [{"name": "ours", "kind": "xid", "codes": [79], "level": "degraded"}]
+            site.config.write_text(json.dumps(json.loads(site.config.read_text()) | {"policy": policy}))
             repairs.aggregator.start()
         eventually(lambda: "start" in worker.calls(), patience=120)
         assert "disk is full" in repairs.aggregator.output

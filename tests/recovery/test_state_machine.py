@@ -430,9 +430,9 @@ REMOVALS = {
         [PERSON, "a_person_orders_many_restarts"],
     ),
     "maintenance": (Case, "hands_off", _only_for_a_hold, "maintenance|nobody wants it out", [FAULT]),
-    "yielding to an uncordon": (gates, "overruled", _nothing, "not under our cordon", [FAULT]),
+    "yielding to an uncordon": (gates, "overruled", _nothing, "not under our cordon|healthy", [FAULT]),
     "the waiver": (bookkeeping, "waive", _nothing, "nobody wants it out|healthy", [FAULT]),
-    "the pause": (Case, "paused", _nothing, "paused|nobody wants it out", [FAULT]),
+    "the pause": (Case, "paused", _nothing, "paused|nobody wants it out", [EVERYWHERE, "something_stands_still"]),
     "the wait for agents after a crash": (gates, "heard_since_start", _nothing, "unheard since our", [FAULT, CRASH]),
     "counting attempts": (
         bookkeeping,

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -57,8 +58,9 @@ class Store:
         self._lease = lease
         self.on_failure: Callable[[StoreError], None] = lambda _: None  # of a write
         # Apart, so that no number of queries holds up a report.
-        self._writer = concurrent.futures.ThreadPoolExecutor(1, "store-writer")
-        self._readers = concurrent.futures.ThreadPoolExecutor(2, "store-reader")
+        # The epoch fences their writes, so they do without the profile function that halts a lapsed leader's threads.
+        self._writer = concurrent.futures.ThreadPoolExecutor(1, "store-writer", sys.setprofile, (None,))
+        self._readers = concurrent.futures.ThreadPoolExecutor(2, "store-reader", sys.setprofile, (None,))
 
     async def upgrade(self) -> None:
         await self._change(database.upgrade)
