@@ -17,6 +17,7 @@ from nodemend.config import AggregatorConfig
 from nodemend.errors import ConfigError
 from nodemend.recovery_config import LONGEST_MEMORY
 from nodemend.supervision import Supervision
+from nodemend.text import printable
 from nodemend.v1.access_pb2 import Certificate
 from nodemend.v1.cluster_pb2 import GetClusterResponse, Node
 from nodemend.v1.recovery_pb2 import Attempt, Episode, Order
@@ -135,7 +136,7 @@ class Aggregator:
 
     def problems(self) -> list[str]:
         problems = [self._reload_problem, self.fleet.store_problem, *self._station.problems(), *self._pacer.problems()]
-        return [*filter(None, problems), *(problem for adapter in self._adapters for problem in adapter.problems())]
+        return [*filter(None, problems), *(problem for adapter in self._adapters for problem in _problems_of(adapter))]
 
     def reload(self, load: Callable[[], AggregatorConfig]) -> None:
         """Takes a new configuration whole, or keeps the old one whole."""
@@ -250,6 +251,13 @@ class Aggregator:
             except StoreError as error:
                 log.error("cannot prune the history: %s", error)
             await asyncio.sleep(min(PRUNE_SECONDS, limit.retention))
+
+
+def _problems_of(adapter: Scheduler | Relay | Publisher) -> list[str]:
+    try:
+        return adapter.problems()
+    except Exception as bug:  # every listing asks for these
+        return [printable(f"{type(adapter).__name__} cannot say how it is doing: {bug!r}", 300)]
 
 
 @contextlib.asynccontextmanager

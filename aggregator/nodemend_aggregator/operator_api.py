@@ -29,6 +29,7 @@ from nodemend_aggregator.refusal import Api, Context, Refusal, Request, Response
 from nodemend_aggregator.settings import Settings
 from nodemend_aggregator.store.store import Store
 
+log = logging.getLogger(__name__)
 MAX_MAINTENANCE_SECONDS = 366 * 86400
 CAUSES = 5  # that one refusal names; gRPC drops a status of more than a few kilobytes
 
@@ -227,7 +228,12 @@ class OperatorApi:
 def _require(names: Iterable[str], why_not: Callable[[str], str]) -> None:
     alike = collections.defaultdict(list)
     for name in names:
-        if problem := why_not(name):
+        try:
+            problem = why_not(name)
+        except Exception as bug:  # the refusal then names the node to leave out
+            log.exception("%s: cannot judge the order", name)
+            problem = f"internal error: {bug!r}"
+        if problem:
             alike[problem].append(name)
     said = [f"{hostlist.brief(own)}: {printable(problem)}" for problem, own in list(alike.items())[:CAUSES]]
     if said:

@@ -273,6 +273,24 @@ class Histories(RuleBasedStateMachine):
         self.world.crash(downtime)
         self.world.run(then)
 
+    @rule(number=hosts, fault=faults, agent=st.booleans(), downtime=pauses)
+    def the_jobs_end_while_the_aggregator_is_down(self, number, fault, agent, downtime):
+        self.a_fault_takes_its_course(number, fault, False, "gpu", "waiting", after="", until="")
+        host = self.host(number)
+        host.set(agent=agent)
+        self.world.run(MINUTE)
+        self.world.crash(downtime)
+        host.end_jobs()
+        self.world.run(downtime + MINUTE)
+
+    @rule(number=hosts, fault=faults, then=pauses)
+    def a_fault_comes_during_a_pause(self, number, fault, then):
+        self.world.pause()
+        self.world.run(5)
+        self.host(number).fail(fault)
+        self.world.run(then)
+        self.world.pause(False)
+
     @rule(call=st.sampled_from(CALLS), mishap=st.sampled_from(MISHAPS), times=st.sampled_from([1, 1, 4]))
     def calls_go_wrong(self, call, mishap, times):
         self.world.mishaps[call] += [mishap] * times
@@ -355,7 +373,8 @@ async def _no_step(*_):
 
 
 FAULT, DAEMONS, CLOCK = "a_fault_takes_its_course", "daemons_fail_or_return", "the_clock_is_stepped"
-EVERYWHERE, PERSON, CRASH = "a_fault_strikes_every_node", "a_person_steps_in", "the_aggregator_crashes"
+EVERYWHERE, PERSON = "a_fault_strikes_every_node", "a_person_steps_in"
+DOWN = "the_jobs_end_while_the_aggregator_is_down"
 # What to put in the place of each safety rule, what the referee then has to say, and the kinds of step that the search
 # keeps to, since a search among all of them takes minutes for each rule.
 REMOVALS = {
@@ -432,8 +451,8 @@ REMOVALS = {
     "maintenance": (Case, "hands_off", _only_for_a_hold, "maintenance|nobody wants it out", [FAULT]),
     "yielding to an uncordon": (gates, "overruled", _nothing, "not under our cordon|healthy", [FAULT]),
     "the waiver": (bookkeeping, "waive", _nothing, "nobody wants it out|healthy", [FAULT]),
-    "the pause": (Case, "paused", _nothing, "paused|nobody wants it out", [EVERYWHERE, "something_stands_still"]),
-    "the wait for agents after a crash": (gates, "heard_since_start", _nothing, "unheard since our", [FAULT, CRASH]),
+    "the pause": (Case, "paused", _nothing, "paused|nobody wants it out", ["a_fault_comes_during_a_pause"]),
+    "the wait for agents after a crash": (gates, "heard_since_start", _nothing, "unheard since our", [DOWN]),
     "counting attempts": (
         bookkeeping,
         "_count_attempt",
