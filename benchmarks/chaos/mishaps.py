@@ -19,10 +19,13 @@ from tests.support.proxy import Proxy
 log = logging.getLogger(__name__)
 STALL_SECONDS = 150.0  # without a mishap, after which the run goes to the judges with what it has
 MISSES = 4  # a mishap that misses is played again, until its kind has this many more misses than bites
-# What a story needs to itself. With the one that meets a step of the clock, at most four nodes are not ready at a time,
-# since five would be an outage.
-PLACES = {"disk": ["disk"], "clock": ["clock"], "clone": ["clone 1", "clone 2"]}
-PLACES |= {"kubelet": ["kubelet 1", "kubelet 2", "kubelet 3"]}
+# A story needs one of these to itself. At most four nodes are not ready at a time, since five would be an outage.
+PLACES = {
+    deck.FILL: ["disk"],
+    deck.STEP_MAINTENANCE: [f"maintenance {number}" for number in range(2)],
+    **dict.fromkeys([deck.CLONE_BESIDE, deck.CLONE_INSTEAD], tuple(f"clone {number}" for number in range(3))),
+    **dict.fromkeys([deck.STEP_NOT_READY, deck.DEAD_KUBELET], tuple(f"not ready {number}" for number in range(4))),
+}
 
 
 class Mishaps:
@@ -66,7 +69,7 @@ class Mishaps:
         if card.target in ("leader", "standby"):
             return [aggregator for aggregator, role in self._witness.roles.items() if role == card.target]
         victims = {"agent": agents, "database": self._lab.databases, "apiserver": [self._lab.apiserver]}
-        return (PLACES | victims)[card.target]
+        return PLACES.get(card[:2]) or victims[card.target]
 
     def _play(self, card: Card, needs: list[Hashable]) -> None:
         if isinstance(needs[0], Victim):

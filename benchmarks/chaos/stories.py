@@ -5,6 +5,7 @@ Each gives when it began, and whether the aggregator was seen to meet it. One th
 
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -28,6 +29,7 @@ Result = tuple[float, bool]
 class Stories:
     def __init__(self, lab: Lab, witness: Witness, retire: Callable[[Node], None]) -> None:
         self._lab, self._witness, self._retire = lab, witness, retire
+        self._clocks = threading.Lock()
 
     def tell(self, card: Card) -> Result:
         return {
@@ -72,16 +74,14 @@ class Stories:
     def _step_while_not_ready(self, card: Card) -> Result:
         """The job is there in case a frozen API server makes the spell a long one."""
         with self._new_node("blink", "cpu") as node:
-            node.until(self._witness.leader_is_well, TIMEOUT)
-            began = self._lapse(node)
-            bit = node.until(lambda: self._reason(node) == recovery_pb2.REASON_NOT_READY, NOT_READY_SECONDS - 1.5)
-            if bit:
-                with self._leader_clock() as leader:
+            with self._leader_clock() as leader:
+                began = self._lapse(node)
+                bit = node.until(lambda: self._reason(node) == recovery_pb2.REASON_NOT_READY, NOT_READY_SECONDS - 1.5)
+                if bit:
                     leader.clock.step(deck.STEPS[card.detail])
                     self._pause(min(2, began + NOT_READY_SECONDS - 1 - time.time()))
-                    node.ready = True
-                    bit = self._swing_back(leader, card)
-            node.ready = True
+                node.ready = True
+                bit = bit and self._swing_back(leader, card)
             node.until(lambda: node.looks_ready)
         return began, bit
 
@@ -151,13 +151,15 @@ class Stories:
 
     @contextlib.contextmanager
     def _leader_clock(self) -> Iterator[Aggregator]:
-        """The clock is put right afterwards, which is one more step."""
+        """One story has the clocks at a time. The clock is put right afterwards, which is one more step."""
         aggregators = self._lab.aggregators
-        leader = next((each for each in aggregators if self._witness.roles[each] == "leader"), aggregators[0])
-        try:
-            yield leader
-        finally:
-            leader.clock.step(-leader.clock.offset)
+        with self._clocks:
+            until(self._witness.leader_is_well, self._lab.over, TIMEOUT)
+            leader = next((each for each in aggregators if self._witness.roles[each] == "leader"), aggregators[0])
+            try:
+                yield leader
+            finally:
+                leader.clock.step(-leader.clock.offset)
 
     def _swing_back(self, leader: Aggregator, card: Card) -> bool:
         """Sets a clock that is ahead as far behind. Gives whether the aggregator's own answers showed both times."""
