@@ -21,11 +21,11 @@ def test_a_replaced_node_keeps_its_place_until_its_successor_is_ready_or_a_perso
     assert f"{first.worker.name}-new" in explained
     assert f"`nodemend release {first.worker.name}`" in explained
     assert first.worker.name in workers.run("nodes", "--attention")
-    next(each for each in nodes if each is not first).says("budget")
+    next(each for each in nodes if each is not first).says("not ready for over 1s, but the budget is full")
 
     first.crash()
     [successor] = workers.add(f"{first.worker.name.partition('-')[2]}-new", ready=False)
-    first.says("not ready")
+    first.says(f"{successor.worker.name} is not ready")
     stays(lambda: touched(nodes) == [first], seconds=1)
 
     successor.worker.kubelet = "True"
@@ -54,7 +54,6 @@ def test_an_order_for_many_nodes_takes_turns_unless_it_says_to_ignore_the_budget
     assert "room" in foreseen
     assert "room" in answer
     assert "--ignore-budget" in n2.says("waits for room")
-    workers.run("nodes")
 
     n2.worker.boots = n3.worker.boots = False
     n1.crash()

@@ -88,7 +88,7 @@ def test_an_order_for_many_takes_turns_and_a_restart_that_cures_nothing_is_suspe
     eventually(lambda: fourth.calls() or "suspended" in hpc.node("n4").plan.text, patience=90)
     assert (fourth.calls(), "DRAIN" in hpc.state("n4")) == ([], True)
     explained = output(hpc, "explain", "n4")
-    assert "restart is suspended for memory low, because it did not cure that on n1, n2, n3" in explained
+    assert "restart is suspended for memory low, because it failed on n1, n2, n3" in explained
 
     fourth.boots = False
     output(hpc, "unsuspend", "memory low")

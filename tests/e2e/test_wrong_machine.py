@@ -38,7 +38,6 @@ def test_a_copied_agents_fault_costs_no_machine_and_a_node_that_only_lags_is_rep
     assert (refused.returncode, "another machine" in refused.stderr) == (2, True)
     lagging.says("its agent may run on another machine")
     assert lagging.worker.calls() == []
-    workers.run("nodes")
 
     del lagging.worker.node_info["bootID"]
     for each in (swapped, capitals):
