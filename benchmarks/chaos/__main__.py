@@ -24,6 +24,7 @@ from benchmarks.chaos import deck, judges, summary
 from benchmarks.chaos.run import MEND_SECONDS, Run
 
 ENDING_SIGNALS = (signal.SIGALRM, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SPARE_SECONDS = MEND_SECONDS + 20  # before --limit the mishaps end, so that a slow run is still judged
 
 
 def options() -> argparse.Namespace:
@@ -33,16 +34,16 @@ def options() -> argparse.Namespace:
     parser.add_argument("--mishaps", type=int, default=1000, help="how many, on all stores together (%(default)s)")
     parser.add_argument("--pace", type=float, default=2.2, help="mean seconds between two on a store (%(default)s)")
     parser.add_argument("--longest", type=float, default=8, help="seconds of a kill, freeze or cut (%(default)s)")
-    parser.add_argument("--limit", type=int, help="seconds after which the run fails (twice what the pace needs)")
+    parser.add_argument("--limit", type=int, help="seconds for the whole run (twice what the pace needs)")
     given = parser.parse_args()
     stores = [given.store] if given.store else list(deck.STORES)
     if given.mishaps < (least := sum(len(deck.ROUNDS[store]) for store in stores)):
         parser.error(f"it takes {least} mishaps to have one of each kind")
     given.shares = deck.shares(given.mishaps, stores)
     if given.limit is None:
-        given.limit = round(2 * (given.pace * max(given.shares.values()) + MEND_SECONDS))
-    if given.pace < 0 or given.limit < 1 or given.longest < 1.25 * deck.LEASE:
-        parser.error(f"--pace is at least 0, --limit 1, and --longest {1.25 * deck.LEASE:g}")
+        given.limit = round(2 * (given.pace * max(given.shares.values()) + SPARE_SECONDS))
+    if given.pace < 0 or given.limit <= SPARE_SECONDS or given.longest < 1.25 * deck.LEASE:
+        parser.error(f"--pace is at least 0, --limit over {SPARE_SECONDS:g}, and --longest {1.25 * deck.LEASE:g}")
     if os.geteuid() != 0:
         parser.error("it needs root, to mount a tmpfs that it can fill")
     return given
@@ -71,7 +72,8 @@ def run_on(store: str, folder: Path, given: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         run = Run(folder, store, given.seed, stack)
         stack.callback(ignore_signals)
-        evidence = run.play(deck.deal(store, given.seed, given.shares[store], given.pace, given.longest))
+        cards = deck.deal(store, given.seed, given.shares[store], given.pace, given.longest)
+        evidence = run.play(cards, began + given.limit - SPARE_SECONDS)
         (folder / "evidence.pickle").write_bytes(pickle.dumps(evidence))
         violations, recoveries = judges.judge(evidence), run.recoveries()
         (folder / "evidence.txt").write_text("\n".join(map(str, [evidence, *recoveries])))

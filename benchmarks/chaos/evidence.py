@@ -106,6 +106,7 @@ class Evidence:
     endings: dict[str, Ending]
     healthy: set[str]
     cloned: set[str]  # the healthy nodes whose name a faulty machine has used
+    calls: list[str]  # a node for each time that a person had to ask for its repair again
     leaders: dict[int, str]  # by epoch, those that were seen to answer
     crashes: list[str]  # processes that ended by themselves
 

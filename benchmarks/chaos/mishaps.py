@@ -36,11 +36,13 @@ class Mishaps:
         self._cuts: collections.Counter[Proxy] = collections.Counter()
         self._lock = threading.Lock()
 
-    def play(self, cards: Sequence[Card], agents: Callable[[], list[Victim]], wait: Callable[[float], None]) -> None:
+    def play(
+        self, cards: Sequence[Card], end: float, agents: Callable[[], list[Victim]], wait: Callable[[float], None]
+    ) -> None:
         """A card whose victim is down, or has no such role just now, lets up to a round of others go first."""
         self._cards = list(cards)
         due = played = time.monotonic()
-        while (self._lab.busy or self._cards) and time.monotonic() < played + STALL_SECONDS:
+        while (self._lab.busy or self._cards) and time.monotonic() < min(end, played + STALL_SECONDS):
             card, needs = self._next(agents())
             if card is None:
                 wait(0.1)

@@ -131,6 +131,9 @@ class Node(Powered):
     def boot(self) -> str:
         return (self.folder / BOOT_ID).read_text().strip()
 
+    def has_fault(self) -> bool:
+        return any(injection.boot == self.boot() for injection in self.injections)
+
     def ledger(self) -> list[Command]:
         commands: list[Command] = []
         places = {}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx2
 
-from benchmarks.chaos import illness, judges, pods, witness
+from benchmarks.chaos import illness, judges, on_call, pods, witness
 from benchmarks.chaos.deck import Card
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.lab import Lab
@@ -41,10 +41,12 @@ class Run:
         self._healthy: list[Node] = []
         self._sick: dict[int, Node] = {}
 
-    def play(self, cards: Sequence[Card]) -> Evidence:
+    def play(self, cards: Sequence[Card], end: float) -> Evidence:
+        """No card is played after `end`, by the monotonic clock."""
         lab = self._lab
         for aggregator in lab.aggregators:
             self._spawn(self._witness.follow, aggregator)
+        self._spawn(on_call.answer_calls, lab, self._witness)
         for place in range(SICK):
             self._spawn(self._keep_sick, place)
         for kind in itertools.islice(pods.JOBS, HEALTHY):
@@ -53,8 +55,8 @@ class Run:
             node.start_job("job", kind)
         # The first card kills the leader, so that even the shortest run has one go on from the stop that another began.
         self._until(self._may_begin)
-        self._mishaps.play(cards, self._agents, self._wait)
-        deadline = time.monotonic() + MEND_SECONDS / 3
+        self._mishaps.play(cards, end, self._agents, self._wait)
+        deadline = min(end, time.monotonic() + MEND_SECONDS / 3)
         self._until(lambda: self._awaited_kinds() == set(pods.JOBS) or time.monotonic() > deadline)
         self._calm.set()
         return self._mend([card[:3] for card in cards])
@@ -76,7 +78,7 @@ class Run:
             try:
                 evidence = self._witness.evidence(dealt, self._mishaps.blows)
                 well = all(each.at_rest for each in evidence.endings.values())
-                well = well and not any(judges.stranded_nodes(evidence))
+                well = well and not self._lab.busy and not any(judges.stranded_nodes(evidence))
             except (ClientError, httpx2.HTTPError) as error:
                 well, problem = False, str(error)
             well_since = (well_since or time.monotonic()) if well else None

@@ -42,6 +42,7 @@ def totals(runs: Sequence[Evidence]) -> str:
         "faults": sum(len(run.injections) for run in runs),
         "restarts": sum(run.repairs for run in runs),
         "starts of a machine that was on": sum(len(run.commands) - len(run.effective_commands) for run in runs),
+        "repairs that a person asked for again": sum(len(run.calls) for run in runs),
         "jobs": sum(len(run.jobs) for run in runs),
         "changes of leader": sum(run.takeovers for run in runs),
     }

@@ -27,6 +27,7 @@ class Witness:
         self.shelters: list[Shelter] = []
         self.healthy: set[str] = set()
         self.cloned: set[str] = set()
+        self.calls: list[str] = []
         self.views_time = 0.0  # when they were asked for
         self._lab = lab
         self._views: dict[str, cluster_pb2.Node] = {}
@@ -84,6 +85,7 @@ class Witness:
             endings={node.name: node.ending or ending(node, views.get(node.name)) for node in nodes},
             healthy=set(self.healthy),
             cloned=set(self.cloned),
+            calls=list(self.calls),
             leaders=self._leaders.copy(),
             crashes=[crash for victim in lab.victims() for crash in victim.crashes],
         )
@@ -122,7 +124,7 @@ def ending(node: Node, view: cluster_pb2.Node | None) -> Ending:
         return Ending(powered=node.up, complaint="its Node is deleted")
     marked = "nodemend/cordon" in listed["metadata"].get("annotations", {})
     unheard = "" if view and view.boot_id == node.boot() else "the leader has not heard of its present boot"
-    unmended = "it still has its fault" if any(i.boot == node.boot() for i in node.injections) else ""
+    unmended = "it still has its fault" if node.has_fault() else ""
     return Ending(
         powered=node.up,
         cordoned=marked or listed["spec"].get("unschedulable", False),

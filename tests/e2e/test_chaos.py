@@ -36,6 +36,7 @@ SOUND = Evidence(
     endings={"sick": Ending(cordons=2), "well": Ending()},
     healthy={"well"},
     cloned=set(),
+    calls=[],
     leaders={1: "first", 2: "second"},
     crashes=[],
 )
