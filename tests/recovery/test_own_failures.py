@@ -73,8 +73,8 @@ def test_a_stopped_machine_is_started_once_while_nothing_can_be_stored(world, ho
     assert world.story() == world.story("n1") == RESTARTED
 
 
-@pytest.mark.parametrize("maintained", [False, True])
-def test_a_start_that_overtook_the_shutdown_is_repeated_unless_a_person_has_the_machine(world, host, maintained):
+@pytest.mark.parametrize("order", ["", "release", "maintain"])
+def test_a_start_that_overtook_the_shutdown_is_repeated_unless_a_person_has_the_machine(world, host, order):
     host.shutdown_seconds = 5 * MINUTE
     host.fail()
     assert world.run_until("stopping")
@@ -83,10 +83,10 @@ def test_a_start_that_overtook_the_shutdown_is_repeated_unless_a_person_has_the_
     world.crash(downtime=1)
     world.run(MINUTE)
     assert world.story() == "cordon stop start"
-    if maintained:
-        world.maintain()
+    if order:
+        getattr(world, order)()
     world.run(10 * MINUTE)
-    assert host.up != maintained
+    assert host.up == (order != "maintain")
 
 
 @pytest.mark.parametrize("where", ["census", "observer", "notify_owners", "listener"])

@@ -247,7 +247,13 @@ class Histories(RuleBasedStateMachine):
             world.pause()
             world.crash(downtime=1)
             world.run(5 * MINUTE)
-            assert host.on or host.maintenance, f"{host.name} is left off after its shutdown"
+            record = world.store.records.get(host.name)
+            excused = (
+                not (host.listed and record) or host.maintenance or record.recovery.phase == recovery_pb2.PHASE_REMOVING
+            )
+            assert host.on or excused or record.HasField("hold") or record.HasField("maintenance_end_time"), (
+                f"{host.name} is left off after its shutdown"
+            )
             world.pause(False)
 
     @rule(what=st.sampled_from(["pause", "observe", "api", "store"]), seconds=pauses, lasts=st.booleans())

@@ -15,7 +15,7 @@ from nodemend.v1.cluster_pb2 import Node
 from nodemend_aggregator import records
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link, NoAnswer, connected
-from nodemend_aggregator.recovery.values import STARTS, Action, Decision, Result
+from nodemend_aggregator.recovery.values import STARTS, Action, Decision, Result, unconfirmed_stop
 from nodemend_aggregator.refusal import Refusal
 from nodemend_aggregator.settings import Settings
 
@@ -120,7 +120,7 @@ class Actions:
     async def _on_the_machine(self, action: Action, node: Node) -> str:
         if self._machines is None:
             raise AdapterError("`machines` is no longer configured")
-        recovery = node.recovery
+        recovery = (unconfirmed_stop(node) if action == Action.START_AGAIN else None) or node.recovery
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"nodemend:{recovery.id}/{recovery.attempts}/{action.name}")
         if action == Action.START_AGAIN:  # under the same key it would count as done
             key = uuid.uuid4()

@@ -8,7 +8,7 @@ from nodemend.v1 import fault_pb2
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend_aggregator.recovery import attempts, phases
 from nodemend_aggregator.recovery.case import Case
-from nodemend_aggregator.recovery.values import DAY, STARTS, Action, Move, Stay, seconds, timestamp
+from nodemend_aggregator.recovery.values import DAY, STARTS, Action, Move, Stay, seconds, timestamp, unconfirmed_stop
 
 MAX_STEPS = 64
 MAX_EVIDENCE = 32
@@ -74,7 +74,8 @@ def begin_repair(case: Case) -> None:
     recovery.boot_stamp, recovery.doubtful = case.standing.boot_stamp, False
     recovery.attempts += 1
     recovery.ClearField("held_level")
-    recovery.ClearField("unconfirmed_stop_time")
+    while (earlier := unconfirmed_stop(case.node)) is not None:
+        earlier.ClearField("unconfirmed_stop_time")
     recovery.machine.CopyFrom(case.node.machine)
     attempts.begin(case)
     if recovery.remedy == fault_pb2.REMEDY_REPLACE:

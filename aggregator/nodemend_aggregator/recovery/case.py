@@ -251,9 +251,14 @@ class Case:
 
     @property
     def is_back(self) -> bool:
-        """The machine that we stopped has booted again, and it is not another that reports under its name."""
-        same = self.node.machine.system_uuid == self.recovery.machine.system_uuid and not self.seen.hostname_is_taken
-        return self.scheduler_saw_boot or (self.rebooted and same)
+        return self.is_back_from(self.recovery)
+
+    def is_back_from(self, recovery: pb.Recovery) -> bool:
+        """The machine that it stopped has booted again, and it is not another that reports under its name."""
+        if self.standing and self.standing.boot_stamp not in ("", recovery.boot_stamp):
+            return True
+        same = self.node.machine.system_uuid == recovery.machine.system_uuid and not self.seen.hostname_is_taken
+        return same and recovery.boot_id not in ("", self.node.boot_id)
 
     @property
     def is_blamed(self) -> bool:

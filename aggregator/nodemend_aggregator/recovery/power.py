@@ -6,7 +6,7 @@ from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_HOLD, REMEDY_REPLACE
 from nodemend_aggregator.recovery import bookkeeping, gates, stays, work
 from nodemend_aggregator.recovery.case import Case
-from nodemend_aggregator.recovery.values import STARTS, Action, Move, Stay, Step, seconds
+from nodemend_aggregator.recovery.values import STARTS, Action, Move, Stay, Step, seconds, unconfirmed_stop
 
 READS = 5  # failed ones, about a minute, after which a machine that may be off waits no longer for its start
 START_AGAIN_SECONDS = 10.0  # at least, between two starts
@@ -85,15 +85,19 @@ def starting(case: Case) -> Step:
 def with_late_start(case: Case, stay: Stay) -> Stay:
     """A start does nothing to a machine that is still shutting down, which then stays off. So after a stop that was
     not seen to end, the start is repeated until the machine is back, unless a person may have switched it off."""
-    recovery = case.recovery
-    if recovery.phase not in (pb.PHASE_VERIFYING, pb.PHASE_HELD) or not recovery.HasField("unconfirmed_stop_time"):
+    recovery = unconfirmed_stop(case.node)  # a person's release ends the recovery, and not the shutdown
+    if recovery is None or case.recovery.phase in (pb.PHASE_STARTING, pb.PHASE_LEAVING):
         return stay
     elapsed = case.now - seconds(recovery.unconfirmed_stop_time)
-    if case.is_back or not recovery.boot_id or elapsed >= case.config.boot_timeout:
+    deleted = case.standing is None and not case.seen.unreadable
+    if deleted or not recovery.boot_id or case.is_back_from(recovery) or elapsed >= case.config.boot_timeout:
         recovery.ClearField("unconfirmed_stop_time")
         return stay
-    if (case.connected and not case.rebooted) or case.maintained or case.node.HasField("hold") or stay.action:
+    runs = case.connected and case.node.boot_id == recovery.boot_id
+    if runs or case.maintained or case.node.HasField("hold") or stay.action:
         return stay
+    if not stay.text:
+        stay = dataclasses.replace(stay, reason=pb.REASON_STOP_ABANDONED, text="a stop was begun, and was given up")
     then = "the machine may still be shutting down, so its start is repeated; `nodemend maintain` it before you open it"
     stay = dataclasses.replace(stay, next=then, due=None)
     last = max((case.results[start].time for start in STARTS if start in case.results), default=0)

@@ -153,6 +153,11 @@ def seconds(moment: Timestamp) -> float:
     return moment.seconds + moment.nanos / 1e9
 
 
+def unconfirmed_stop(node: Node) -> recovery_pb2.Recovery | None:
+    """The recovery whose stop may yet switch the machine off."""
+    return next((each for each in (node.recovery, node.last_recovery) if each.HasField("unconfirmed_stop_time")), None)
+
+
 def began(step: recovery_pb2.Step) -> float:
     """By the present clock."""
     return seconds(step.time) + step.clock_step
