@@ -54,6 +54,7 @@ def test_one_new_node_frees_one_place_when_the_adapter_gives_no_names(make_world
     for name in ("n0", "n1"):
         world.hosts[name].fail("replace")
     world.run(4 * MINUTE)
+    world.hosts["n2"].set(uid="n2/again", created=world.now)
     world.add("cpu").set(more={"instance_type": "small"})
     world.run(MINUTE)
     assert world.process.controller.census.unavailable == 2

@@ -132,6 +132,7 @@ class Histories(RuleBasedStateMachine):
             host.power_off()
             self.world.run(5)
             self.world.add(host.name, *host.labels.values())
+            self.world.referee.a_stranger_has_joined()
         elif what == "lose a check":
             host.set(checks=host.checks | {"gpu": pb.CHECK_STATE_FAILING})
         self.world.run(then)

@@ -1,6 +1,5 @@
 """Gathers what the planner is to know of a node beside its own reports."""
 
-import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from nodemend.adapters import Machines, Scheduler, Standing
@@ -82,9 +81,14 @@ class Observer:
     def _successor(self, record: Node) -> Standing | None:
         if self._scheduler is None or record.recovery.phase != PHASE_AWAITING_SUCCESSOR:
             return None
-        return successor.find(
-            record, self._scheduler, functools.partial(self.remedy_results.is_successor, but_for=record)
-        )
+
+        def is_another(node: Standing) -> bool:
+            """It has succeeded another node, or it is a machine that we knew and that has only registered anew."""
+            known = self._fleet.records.get(node.name)
+            old = known is not None and seconds(known.known_time) < seconds(record.recovery.replace_time)
+            return old or self.remedy_results.is_successor(node.id, but_for=record)
+
+        return successor.find(record, self._scheduler, is_another)
 
     def labels(self, name: str, settings: Settings) -> Mapping[str, str] | None:
         """Those of the scheduler's that the policy asks about. None when they cannot be told."""

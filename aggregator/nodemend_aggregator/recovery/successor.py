@@ -13,7 +13,7 @@ from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import Move, Stay, Step, seconds
 
 
-def find(record: Node, scheduler: Scheduler, is_taken: Callable[[str], bool]) -> Standing | None:
+def find(record: Node, scheduler: Scheduler, is_another: Callable[[Standing], bool]) -> Standing | None:
     """The node that the machine adapter named. Where it named none, a new one of the same type that is ready."""
     recovery = record.recovery
     name = recovery.replacement
@@ -22,7 +22,7 @@ def find(record: Node, scheduler: Scheduler, is_taken: Callable[[str], bool]) ->
     new = scheduler.created_since(int(seconds(recovery.replace_time)))  # its times are in whole seconds
     if name:  # a cloud's tool prints the instance's id, or a host name that the Node has with a domain
         return next((n for n in new if name in (n.provider_id.rpartition("/")[2], n.name.partition(".")[0])), None)
-    alike = [n for n in new if _is_ready(n) and n.instance_type == recovery.instance_type and not is_taken(n.id)]
+    alike = [n for n in new if _is_ready(n) and n.instance_type == recovery.instance_type and not is_another(n)]
     return min(alike, key=lambda node: (node.created, node.name), default=None)
 
 

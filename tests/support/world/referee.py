@@ -46,6 +46,7 @@ class Referee:
         self._stops, self._replacements = collections.defaultdict(list), []
         self._successors = {}  # of each replaced host, until that is ready or a person gives up on it
         self._given_up, self._excuses = set(), collections.Counter()  # the stops that count against nobody
+        self._unnamed = set()  # replaced hosts for whose successors the adapter gave no name
         self._maintained = {}  # until when, by host
         self._restarted_for = collections.defaultdict(set)  # the ids of faults, by host, since its last pardon
         self._in_vain = collections.defaultdict(dict)  # by code, when each host that cannot be cured was restarted
@@ -87,6 +88,14 @@ class Referee:
     def succeeded(self, old, new):
         if old.name not in self._given_up and old not in self._by_people:
             self._successors[old] = new
+        if not self._world.machines.names_successors:
+            self._unnamed.add(old)
+            if new.kubelet == "well":
+                self.a_stranger_has_joined()
+
+    def a_stranger_has_joined(self):
+        """Nothing tells it from a successor whose name the adapter did not give."""
+        self._successors = {old: new for old, new in self._successors.items() if old not in self._unnamed}
 
     def progress(self, name):
         return len(self._world.store.orders), self._attempts(name)
