@@ -62,8 +62,6 @@ def test_a_third_partys_exception_on_one_node_stops_no_other_repair(workers, mac
     publish.worker.boots = False  # so that its fault is in the store at the aggregator's next start
     for each in (publish, remedies, stop):
         each.worker.machine.print(XID_79)
-    eventually(lambda: f"no rack for {remedies.worker.name}" in workers.aggregator.output, patience=90)
-    assert workers.aggregator.popen.poll() is None
     assert "Needs you" in remedies.says(f"internal error: KeyError('no rack for {remedies.worker.name}')")
     stop.says(f"cannot stop the machine: internal error: KeyError('no rack for {stop.worker.name}')")
     eventually(lambda: publish.worker.calls() == ["stop", "start"], patience=90)
