@@ -18,6 +18,9 @@ from tests.support.proxy import Proxy
 
 log = logging.getLogger(__name__)
 STALL_SECONDS = 150.0  # without a mishap, after which the run goes to the judges with what it has
+# After a round's worth of strikes on these, the leader gets some time in good order. A slow run would otherwise play
+# them back to back while the stories wait, and repair nothing. A new leader waits 12.5 s for an agent that is off.
+VITAL, LULL_SECONDS = ("leader", "database", "apiserver"), 14.0
 MISSES = 4  # a mishap that misses is played again, until its kind has this many more misses than bites
 # A story needs one of these to itself. At most four nodes are not ready at a time, since five would be an outage.
 PLACES = {
@@ -33,6 +36,8 @@ class Mishaps:
         self.blows: list[Blow] = []
         self._lab, self._witness, self._stories, self._spawn = lab, witness, stories, spawn
         self._cards: list[Card] = []
+        self._vital_strikes = 0  # since the last lull
+        self._lull_end = 0.0  # by the witness's count of seconds in good order
         self._cuts: collections.Counter[Proxy] = collections.Counter()
         self._lock = threading.Lock()
 
@@ -50,8 +55,14 @@ class Mishaps:
             self._cards.remove(card)
             self._lab.busy.update(needs)
             self._spawn(self._play, card, needs)
+            self._count(card)
             due, played = due + card.pause, time.monotonic()
             wait(max(card.pause / 2, due - played))  # lost time is made up for
+
+    def _count(self, card: Card) -> None:
+        self._vital_strikes += card.target in VITAL
+        if self._vital_strikes == sum(target in VITAL for target, _ in deck.ROUNDS[self._lab.store]):
+            self._vital_strikes, self._lull_end = 0, self._witness.well_seconds + LULL_SECONDS
 
     def _next(self, agents: list[Victim]) -> tuple[Card | None, list[Hashable]]:
         """The first card that can be played, and what it needs to itself."""
@@ -63,6 +74,8 @@ class Mishaps:
                     return card, needs
             elif card[:2] == deck.FILL and not self._witness.leader_is_well():
                 continue  # nothing would be written
+            elif card.target in VITAL and self._witness.well_seconds < self._lull_end:
+                continue
             elif free := [each for each in self._candidates(card, agents) if each not in taken]:
                 return card, [free[int(card.choice * len(free))]]
         return None, []

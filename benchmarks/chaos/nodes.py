@@ -166,21 +166,26 @@ class Node(Powered):
         return self._cluster.call("GET", f"{PODS}?fieldSelector=spec.nodeName={self.name}")["items"]
 
     def _keep_ticking(self) -> None:
+        """It looks seldom while nothing is expected, which spares the machine that has to run them all."""
+        posted, due = None, 0.0
         while not self._closing.wait(0.5):
+            state = self.ready, self.boot()
+            expecting = state != posted or self.looks_cordoned or self.has_fault()
             with contextlib.suppress(httpx2.HTTPError, json.JSONDecodeError):
-                if self.up and (node := self.listed()):
-                    self._be_a_kubelet(node)
+                if self.up and (expecting or time.monotonic() > due) and (node := self.listed()):
+                    self._be_a_kubelet(node, *state)
+                    posted, due = state, time.monotonic() + 3
 
-    def _be_a_kubelet(self, node: dict[str, Any]) -> None:
+    def _be_a_kubelet(self, node: dict[str, Any], ready: bool, boot: str) -> None:
         """One that has said that it is not ready does nothing more."""
-        cordoned, ready = node["spec"].get("unschedulable", False), self.ready
+        cordoned = node["spec"].get("unschedulable", False)
         self.cordons += cordoned and not self.looks_cordoned
         self.looks_cordoned = cordoned
         posted = next((c["status"] for c in node["status"].get("conditions", ()) if c["type"] == "Ready"), None)
-        if (posted, node["status"]["nodeInfo"]["bootID"]) != (str(ready), self.boot()):
+        if (posted, node["status"]["nodeInfo"]["bootID"]) != (str(ready), boot):
             stamp = datetime.now(UTC).isoformat(timespec="seconds")
             condition = {"type": "Ready", "status": str(ready), "lastHeartbeatTime": stamp, "lastTransitionTime": stamp}
-            status = {"conditions": [condition], "nodeInfo": {"bootID": self.boot(), "systemUUID": self._uuid}}
+            status = {"conditions": [condition], "nodeInfo": {"bootID": boot, "systemUUID": self._uuid}}
             self._cluster.call("PATCH", f"{self._path}/status", {"status": status})
         self.looks_ready = ready
         for pod in self._pods() if cordoned and ready else ():

@@ -118,7 +118,7 @@ class Stories:
                     return True
                 return not away and "another agent is already reporting" in agent.output
 
-            bit = node.until(met, TIMEOUT)
+            bit = node.until(met, 2 * TIMEOUT)
             self._pause(1 + card.seconds)
         return began, bit
 

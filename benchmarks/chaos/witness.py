@@ -28,6 +28,7 @@ class Witness:
         self.healthy: set[str] = set()
         self.cloned: set[str] = set()
         self.calls: list[str] = []
+        self.well_seconds = 0.0  # for which it has seen a leader that is well
         self.views_time = 0.0  # when they were asked for
         self._lab = lab
         self._views: dict[str, cluster_pb2.Node] = {}
@@ -64,6 +65,7 @@ class Witness:
         self.clock_errors[aggregator] = min((each - asked for each in heard), key=lambda e: abs(e - offset), default=0)
         self._views, self.views_time, self.roles[aggregator] = views, asked, "leader"
         self._problems = list(cluster.problems)
+        self.well_seconds += (POLL_SECONDS + time.time() - asked) * self.leader_is_well()
         return "leader"
 
     def evidence(self, dealt: list[tuple[str, str, str]], blows: list[Blow]) -> Evidence:
