@@ -89,6 +89,16 @@ def test_a_start_that_overtook_the_shutdown_is_repeated_unless_a_person_has_the_
     assert host.up == (order != "maintain")
 
 
+def test_a_new_aggregator_repeats_no_start_before_it_has_heard_the_agent(world, host):
+    world.mishaps["stop"] += ["refused"] * 3
+    host.fail()
+    assert world.run_until("held")
+    world.mishaps["start"].append("refused")
+    world.crash(downtime=MINUTE)
+    world.run(5 * MINUTE)
+    assert world.mishaps["start"] == ["refused"]
+
+
 @pytest.mark.parametrize("where", ["census", "observer", "notify_owners", "listener"])
 def test_a_bug_that_one_node_meets_stops_no_other_repair(world, host, monkeypatch, where):
     def failing(real):

@@ -124,6 +124,7 @@ class Actions:
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"nodemend:{recovery.id}/{recovery.attempts}/{action.name}")
         if action == Action.START_AGAIN:  # under the same key it would count as done
             key = uuid.uuid4()
+            log.info("%s: starting the machine again, in case its shutdown has ended since", node.name)
         target = Target(node.name, recovery.provider_id, recovery.boot_id, str(key))
         if action == Action.REPLACE:
             return printable(await self._machines.replace(target), 253)

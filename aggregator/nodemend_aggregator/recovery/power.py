@@ -94,7 +94,7 @@ def with_late_start(case: Case, stay: Stay) -> Stay:
         recovery.ClearField("unconfirmed_stop_time")
         return stay
     runs = case.connected and case.node.boot_id == recovery.boot_id
-    if runs or case.maintained or case.node.HasField("hold") or stay.action:
+    if runs or case.seen.restored or case.maintained or case.node.HasField("hold") or stay.action:
         return stay
     if not stay.text:
         stay = dataclasses.replace(stay, reason=pb.REASON_STOP_ABANDONED, text="a stop was begun, and was given up")
