@@ -26,8 +26,8 @@ from tests.support.proxy import Proxy
 from tests.support.worker import PODS
 
 # The faults take these in turn. A code that came back to a node would count against the remedy, and five nodes with the
-# same code are an outage.
-XIDS = itertools.cycle((79, 48, 62, 64, 74, 95, 119, 120, 46, 109, 110, 140, 143))
+# same code within ten minutes are an outage, even if some of them are repaired by then.
+XIDS = itertools.cycle((136, 151, 155, 156, 158, 79, 48, 62, 64, 74, 95, 119, 120, 46, 109, 110, 140, 143))
 BOOT_ID, SYSTEM_UUID = "proc/sys/kernel/random/boot_id", "sys/class/dmi/id/product_uuid"
 # Takes FOLDER and VERB. The power changes halfway through. Its clock is the true one.
 CLOUD = f"""unset LD_PRELOAD; cd "$1" || exit

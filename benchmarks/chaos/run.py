@@ -109,7 +109,14 @@ class Run:
                 well_since = math.inf
             elif self._witness.views_time > (well_since := min(well_since, time.time())) + QUIET_SECONDS:
                 node.leave(ending)
+                self._forget(node)
                 return
+
+    def _forget(self, node: Node) -> None:
+        """The leader would keep a repaired node's code, and count it towards an outage."""
+        while self._witness.view(node).name and not self._calm.wait(2):
+            with contextlib.suppress(ClientError):
+                self._lab.site.ask(lambda client: client.forget(node.name))
 
     def _agents(self) -> list[Victim]:
         return [node.victim for node in [*self._healthy, *self._sick.values()] if node.up]

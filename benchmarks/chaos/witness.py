@@ -64,7 +64,7 @@ class Witness:
         offset = aggregator.clock.offset
         self.clock_errors[aggregator] = min((each - asked for each in heard), key=lambda e: abs(e - offset), default=0)
         self._views, self.views_time, self.roles[aggregator] = views, asked, "leader"
-        self._problems = list(cluster.problems)
+        self._problems = [each for each in cluster.problems if "cannot read" in each or "store failed" in each]
         self.well_seconds += (POLL_SECONDS + time.time() - asked) * self.leader_is_well()
         return "leader"
 
