@@ -86,6 +86,34 @@ def test_the_part_of_an_accepted_batch_that_did_not_fit_is_sent_again(pair):
     assert len(pair.after(60)) == 2
 
 
+@pytest.mark.parametrize("answer", [0, 409, 410, -1], ids=["accepted", "invalid", "too many", "no answer"])
+@pytest.mark.parametrize("part", [slice(3), slice(1, None, 2)], ids=["the first", "every other"])
+@pytest.mark.parametrize("calls", [1, 2])
+def test_a_batch_that_is_applied_in_part_loses_and_strands_no_fault(pair, answer, part, calls):
+    for name in ("ends", "leaves"):
+        pair.report(PROCESS, MEMORY, name=name)
+    pair.after(80, step=10)
+    pair.theirs.partial = [(part, answer)] * calls
+    pair.report(name="ends")
+    pair.ours.update("leaves", None)
+    for name in ("begins", "brief", "stays"):
+        pair.report(PROCESS, MEMORY, name=name)
+    pair.after(1)
+    pair.ours.update("brief", None)
+    assert pair.after(100, step=2) == {(name, code) for name in ("begins", "stays") for code in clusterd.CODES}
+
+
+def test_a_fault_is_taken_back_if_its_node_leaves_during_the_call(pair):
+    pair.report()
+    pair.after(10)
+    pair.report(PROCESS)
+    request = pair.ours.request(pair.now, REFRESH)
+    pair.ours.update("n1", None)
+    pair.theirs.receive(clusterd.CLASSES["PublicFaultRequest"].FromString(request.SerializeToString()), pair.now)
+    pair.ours.answered(pair.now, accepted=True)
+    assert pair.after(10) == set()
+
+
 def test_a_fault_from_a_node_whose_clock_is_wrong_is_not_refused(pair):
     pair.report(PROCESS, since=86400)
     assert pair.after(1) == {("n1", PROCESS)}

@@ -70,6 +70,7 @@ class FaultCache:
 
     def __init__(self):
         self.codes, self.capacity = CODES, 50_000
+        self.partial = []  # for each of the next calls, the slice of it that is applied, and the answer
         self._added = {}  # the time, by node and code
         self._deletions = []
         self._saved = set()  # its ConfigMap, which it writes after a call, and not after a delayed deletion
@@ -83,7 +84,8 @@ class FaultCache:
         if not is_valid(request, self.codes):
             return 409
         self.held(now)
-        for fault in request.faults:
+        part, answer = self.partial.pop(0) if self.partial else (slice(None), 0)
+        for fault in request.faults[part]:
             key = fault.influence[0].nodeName, fault.faultCode
             if fault.assertion == "occur":
                 if len(self._added) < self.capacity:
@@ -93,7 +95,7 @@ class FaultCache:
             else:
                 self._deletions.append((self._added.get(key, now) + self.DELAY, key))
         self._saved = set(self._added)
-        return 0
+        return answer
 
     def restart(self, now, saved=None):
         """With `saved`, its ConfigMap was out of date."""

@@ -117,7 +117,10 @@ class PublicFaults:
         keys = [key for invalid, *_, key in due if invalid == refusals and (not refusals or key[1] == code)]
         self._sent = {key: self._entries[key].present for key in keys[: max(1, MAX_FAULTS >> min(refusals, 8))]}
         for key, present in self._sent.items():
-            self._entries[key].raised |= present
+            entry = self._entries[key]
+            entry.raised |= present
+            if entry.accepted != present:  # its node may leave before the answer comes
+                entry.accepted = None
         faults = [self._fault(*key, now) for key in sorted(self._sent)]
         return PublicFaultRequest(
             id=str(uuid.uuid4()), timestamp=int(now * 1000), version="1.0", resource="dpcStorage", faults=faults
