@@ -1,13 +1,17 @@
 """What is made of a kubeconfig and of the environment's proxies. Nothing here opens a connection."""
 
 import json
+import tempfile
 
 import pytest
 
 from nodemend.errors import ConfigError
-from nodemend_adapters.kubernetes import kubeconfig, proxies
+from nodemend_adapters.kubernetes import credentials, kubeconfig, proxies
+from nodemend_adapters.kubernetes.credentials import Credentials
 from nodemend_adapters.kubernetes.http import Http
+from tests.support.cluster_certificates import Certificate
 
+CLUSTER = kubeconfig.Cluster("https://127.0.0.1", insecure_skip_tls_verify=True)
 NO_PROXY = [
     ("10.96.0.1", "10.96.0.0/12", True),
     ("10.96.0.1", "example.test, 10.96.7.7/12", True),
@@ -91,3 +95,23 @@ def test_a_pod_finds_its_server_in_the_environment(monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
     with pytest.raises(ConfigError, match="not in a pod"):
         Http(None)
+
+
+def test_a_client_certificate_needs_no_temporary_directory(tmp_path, monkeypatch):
+    Certificate("nodemend").write(tmp_path / "me")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    user = kubeconfig.User(client_certificate=str(tmp_path / "me.crt"), client_key=str(tmp_path / "me.key"))
+    Credentials(CLUSTER, user)
+    (tmp_path / "me.key").write_text(Certificate("another").key)
+    with pytest.raises(ValueError, match="not a pair"):
+        Credentials(CLUSTER, user)
+
+
+async def test_the_old_token_serves_while_its_file_is_being_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "REREAD_SECONDS", -1)
+    (tmp_path / "token").write_text("old\n")
+    kept, sent = Credentials(CLUSTER, kubeconfig.User(token_file=str(tmp_path / "token"))), []
+    for text in ("", "new\n"):
+        (tmp_path / "token").write_text(text)
+        sent.append((await kept.get()).headers)
+    assert sent == [{"Authorization": "Bearer old"}, {"Authorization": "Bearer new"}]

@@ -55,6 +55,8 @@ class Credentials:
         certificate = kubeconfig.content(user.client_certificate_data, user.client_certificate)
         pair = certificate and certificate + b"\n" + kubeconfig.content(user.client_key_data, user.client_key)
         token = Path(user.token_file).read_text().strip() if user.token_file else user.token
+        if user.token_file and not token:  # a call without one may get a 403, after which nothing is read again
+            raise ValueError(f"{user.token_file} is empty")
         basic = user.username and f"Basic {base64.b64encode(f'{user.username}:{user.password}'.encode()).decode()}"
         return self._credential(f"Bearer {token}" if token else basic, pair, time.time() + REREAD_SECONDS)
 

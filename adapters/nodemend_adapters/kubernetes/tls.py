@@ -1,8 +1,8 @@
 """The TLS settings for the API server. They accept the certificates that Go's do."""
 
+import os
 import re
 import ssl
-import tempfile
 from typing import Any
 
 from nodemend_adapters.kubernetes.kubeconfig import Cluster
@@ -41,8 +41,8 @@ def context(cluster: Cluster, authority: bytes, certificate_and_key: bytes) -> s
     else:
         made.load_default_certs()
     if certificate_and_key:
-        # OpenSSL takes a key only from a file. This one has no name, so not even a crash leaves the key behind.
-        with tempfile.TemporaryFile(buffering=0) as file:
+        # OpenSSL takes a key only from a file. This one is in memory, so it works on a full or read-only disk.
+        with open(os.memfd_create("key"), "wb", buffering=0) as file:
             file.write(certificate_and_key)
             try:
                 made.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
