@@ -7,11 +7,11 @@ import pytest
 
 from nodemend.client import Client
 from nodemend.config import AggregatorConfig
-from nodemend.v1.recovery_pb2 import VERB_PAUSE, Order
+from nodemend.v1.recovery_pb2 import VERB_FORGET, VERB_PAUSE, Order
 from nodemend_aggregator.store import database, lease, transfer
 from nodemend_aggregator.store.state_dir import StoreLost, own_state_dir
 from nodemend_aggregator.store.store import Store
-from tests.support.builders import XID_79
+from tests.support.builders import XID_79, at
 from tests.support.processes import eventually, nodemend
 
 MISHAPS = {
@@ -88,3 +88,20 @@ async def test_an_emptied_database_is_refused_until_it_is_reset(postgres, tmp_pa
         await lead(url, tmp_path)
     transfer.reset(AggregatorConfig(database=url, state_dir=tmp_path), pause)
     assert await lead(url, tmp_path) == pause
+
+
+async def test_a_database_whose_nodes_have_left_and_whose_past_has_expired_is_not_lost(postgres, tmp_path):
+    url = postgres.database()
+    await lead(url, tmp_path)
+    with database.postgresql(url) as engine:
+        await Store(engine).save_order(Order(verb=VERB_FORGET, node="n1", time=at(0)))
+        await Store(engine).prune(at(10**6), keep=1)
+    assert await lead(url, tmp_path) is None
+
+
+async def test_a_store_with_nothing_in_it_is_not_lost_by_a_move(postgres, tmp_path):
+    url = postgres.database()
+    with database.open_database(tmp_path):
+        pass
+    transfer.move(AggregatorConfig(database=url, state_dir=tmp_path))
+    assert await lead(url, tmp_path) is None

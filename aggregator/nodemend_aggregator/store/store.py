@@ -50,6 +50,8 @@ _UPDATE_FAULT = history.update().where(
 _UPDATE_RECOVERY = recoveries.update().where(recoveries.c.id == sa.bindparam("of"))
 _PAUSES = orders.alias()
 _LAST_PAUSE = sa.select(sa.func.max(_PAUSES.c.position)).where(_PAUSES.c.node == "").scalar_subquery()
+# One order always outlasts the retention, because a database that had orders and has nothing left counts as emptied.
+_KEPT_ORDER = sa.func.coalesce(_LAST_PAUSE, sa.select(sa.func.max(_PAUSES.c.position)).scalar_subquery())
 
 
 class Store:
@@ -187,7 +189,7 @@ class Store:
             (history, history.c.ended.is_not(None) & (history.c.position <= surplus)),
             # A day longer, so that no retention is too short for the daily cap on replacements.
             (recoveries, recoveries.c.ended < _microseconds(ended_before - timedelta(days=1))),
-            (orders, (orders.c.time < _microseconds(ended_before)) & orders.c.position.is_distinct_from(_LAST_PAUSE)),
+            (orders, (orders.c.time < _microseconds(ended_before)) & orders.c.position.is_distinct_from(_KEPT_ORDER)),
         ):
             rows = sa.select(table.c.position).where(old).limit(PRUNE_ROWS)
             while await self._delete(table.delete().where(table.c.position.in_(rows))) == PRUNE_ROWS:
