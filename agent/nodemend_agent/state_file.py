@@ -122,9 +122,10 @@ class StateFile:
 
     def _write(self, data: bytes) -> None:
         with self._writing:
-            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)  # the file holds kernel lines
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             draft = self._path.with_suffix(".new")
             with draft.open("wb") as file:
+                os.fchmod(file.fileno(), 0o600)  # it holds kernel lines
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

@@ -41,6 +41,10 @@ def kinds(runner):
     return {finding.kind for finding in runner.findings()} & {"xid", "memory"}
 
 
+def test_other_users_cannot_read_the_file(saved, tmp_path):
+    assert (tmp_path / "state/nodes/n1/agent.json").stat().st_mode & 0o077 == 0
+
+
 async def test_findings_stand_after_a_restart_even_if_their_checks_can_no_longer_run(saved, start, machine):
     machine.log.unlink()
     (machine.root / "proc/stat").unlink()

@@ -9,7 +9,7 @@ from nodemend.config import AggregatorConfig
 from nodemend.errors import NodemendError
 from nodemend.v1.recovery_pb2 import VERB_PAUSE, Order
 from nodemend_aggregator.store import database, transfer
-from nodemend_aggregator.store.state_dir import StoreLost
+from nodemend_aggregator.store.state_dir import MOVED, StoreLost
 from nodemend_aggregator.store.store import Store, write_orders
 
 PAUSE = Order(verb=VERB_PAUSE, reason="hands in the chassis")
@@ -84,3 +84,24 @@ async def test_a_first_start_that_was_killed_is_still_a_first_start(tmp_path, mo
         dying.setattr(database, "upgrade", killed)
         await pause(tmp_path / "state")
     assert await pause(tmp_path / "left") is None
+
+
+async def test_the_file_that_a_move_left_behind_does_not_pass_for_the_store(state):
+    (state / MOVED).touch()
+    for _ in range(2):
+        with pytest.raises(NodemendError, match=r"was moved to PostgreSQL.*nodemend store restore FILE"):
+            await pause(state)
+    (state / "nodemend.db").rename(state / "backup.db")
+    order = Order(verb=VERB_PAUSE, reason="restored")
+    transfer.restore(AggregatorConfig(state_dir=state), state / "backup.db", order)
+    assert await pause(state) == order
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["a first start", "a store that was readable"])
+def test_other_users_cannot_read_the_store_in_a_directory_that_they_can_enter(state, first):
+    for file in state.iterdir():
+        file.unlink() if first else file.chmod(0o644)
+    with database.open_database(state) as engine:
+        with engine.begin() as db:
+            write_orders(db, [PAUSE])
+        assert [(state / f"nodemend.db{suffix}").stat().st_mode & 0o077 for suffix in ("", "-wal")] == [0, 0]

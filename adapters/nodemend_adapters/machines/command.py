@@ -144,7 +144,7 @@ class CommandMachines:
         path = self._receipts / target.node
         try:
             self._receipts.mkdir(exist_ok=True)
-            return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)  # whoever can open it can hold its lock
         except OSError as error:
             self._without_receipt(verb, target, error)
         try:

@@ -24,11 +24,13 @@ from nodemend_aggregator.store.state_dir import (
     end_first_start,
     had_store,
     own_state_dir,
+    require_not_moved,
     sync,
 )
 
 log = logging.getLogger(__name__)
 _DRAFT = "draft.db"
+_MODE = 0o600  # the store holds kernel lines, and an agent or a person may have made its directory for all to enter
 # Without these, a connection to a host that has vanished would hang for a quarter of an hour. The URL's own win.
 _LIBPQ = {
     "application_name": "nodemend",
@@ -54,6 +56,10 @@ def open_database(state_dir: Path) -> Iterator[sa.Engine]:
     """The SQLite store, for one aggregator alone. Only a first start makes one."""
     path = state_dir / FILE_NAME
     with own_state_dir(state_dir), contextlib.ExitStack() as stack:
+        require_not_moved(state_dir)
+        for file in state_dir.glob(f"{FILE_NAME}*"):
+            with contextlib.suppress(OSError):  # a volume may give its files another owner
+                file.chmod(_MODE)
         try:
             if not (path.exists() or had_store(state_dir)):
                 with new_file(state_dir) as draft, draft.begin() as db:
@@ -66,7 +72,6 @@ def open_database(state_dir: Path) -> Iterator[sa.Engine]:
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
             raise NodemendError(f"cannot open {path}: {getattr(error, 'orig', error)}") from None
         end_first_start(state_dir)
-        (state_dir / MOVED).unlink(missing_ok=True)
         yield engine
 
 
@@ -107,6 +112,8 @@ def new_file(state_dir: Path) -> Iterator[sa.Engine]:
     for suffix in ("", "-wal", "-shm", "-journal", integrity.COMMITS):
         with contextlib.suppress(FileNotFoundError):
             (state_dir / f"{FILE_NAME}{suffix}").rename(state_dir / f"{kept}{suffix}")
+    (state_dir / MOVED).unlink(missing_ok=True)
+    (state_dir / _DRAFT).chmod(_MODE)
     (state_dir / _DRAFT).rename(state_dir / FILE_NAME)
     sync(state_dir)
     end_first_start(state_dir)

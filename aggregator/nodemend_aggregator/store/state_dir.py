@@ -58,6 +58,15 @@ def require_moved(state_dir: Path) -> None:
         )
 
 
+def require_not_moved(state_dir: Path) -> None:
+    if (state_dir / FILE_NAME).exists() and (state_dir / MOVED).exists():
+        raise NodemendError(
+            f"{state_dir / FILE_NAME} was moved to PostgreSQL, and lacks the holds, maintenances and pause given "
+            "since. Set `database` again. To go back to SQLite, run `nodemend store backup FILE` with `database`, take "
+            f"{FILE_NAME} away, and run `nodemend store restore FILE` without `database`"
+        )
+
+
 def sync(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
