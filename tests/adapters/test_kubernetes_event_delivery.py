@@ -145,7 +145,7 @@ async def test_events_past_the_cap_of_one_change_are_counted(server):
     started.publish(node(13), refresh=False)
     await asyncio.sleep(5)
     assert (len(server.events), server.dropped()) == (10, {"cap": 3})
-    assert "gave up 3 Event(s) on Nodes" in started.problems()[0]
+    assert started.problems() == []
 
 
 async def test_a_fault_that_comes_and_goes_while_the_server_is_away_still_gets_its_events(server):

@@ -20,9 +20,8 @@ _REASONS = {
     "refused": "the API server refused it",
     "retries": "the API server kept failing",
     "backlog": "too many were waiting to be written",
-    "cap": "one change of a node made too many",
 }
-for _reason in _REASONS:
+for _reason in (*_REASONS, "cap"):
     DROPPED.labels(_reason)  # a counter that appears at 1 has not increased
 
 
@@ -41,10 +40,14 @@ class EventWriter:
         else:
             self._queue.put_nowait((regarding, event, when))
 
-    def give_up(self, reason: str, count: int = 1) -> None:
-        DROPPED.labels(reason).inc(count)
+    def leave_out(self, count: int) -> None:
+        """Past the cap for one change of a node. That is no trouble of ours, so it calls nobody."""
+        DROPPED.labels("cap").inc(count)
+
+    def give_up(self, reason: str) -> None:
+        DROPPED.labels(reason).inc()
         first = not self._dropped
-        self._dropped, self._last_reason = self._dropped + count, reason
+        self._dropped, self._last_reason = self._dropped + 1, reason
         if first:
             log.warning("%s", self._loss())
         if self._forgetting:

@@ -97,7 +97,7 @@ class KubernetesPublisher:
         for event in news:
             self._event_writer.add(regarding, event, event.time or now)
         if len(news) >= events.PER_CHANGE and (left_out := events.left_out(earlier, node)):
-            self._event_writer.give_up("cap", left_out)
+            self._event_writer.leave_out(left_out)
 
     def _tell_what_would_be_missed(self, node: Node) -> None:
         """While conditions cannot be written, a fault can end before an Event has told that it began."""
