@@ -38,7 +38,7 @@ def corrected(record: Node, clock: Clock, now: float) -> Node:
     step = clock.offset - record.clock.offset
     if clock.boot_id == record.clock.boot_id:
         return record if abs(step) < SMALLEST else _shifted(record, round(1000 * step))
-    if not (record.track.unready_state or record.recovery.phase):
+    if not (record.track.unready_state or record.recovery.phase or record.HasField("maintenance_end_time")):
         return record
     record = records.copy(record)
     record.track.clock_change_time.FromMilliseconds(int(1000 * now))

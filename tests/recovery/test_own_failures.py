@@ -130,3 +130,28 @@ def test_a_bug_that_one_node_meets_stops_no_other_repair(world, host, monkeypatc
     host.end_jobs()
     world.run(10 * MINUTE)
     assert world.story() == RESTARTED
+
+
+def test_a_step_ends_no_maintenance_that_an_earlier_leader_was_told_of(world):
+    world.maintain("n0", 2 * HOUR)
+    world.fail_over(ahead=0)
+    world.run(10 * MINUTE)
+    world.step_clock(DAY)
+    world.run(MINUTE)
+    assert world.node().HasField("maintenance_end_time")
+
+
+def test_clearing_the_faults_of_a_machine_that_is_still_shutting_down_does_not_leave_it_off(world, host):
+    host.shutdown_seconds = 5 * MINUTE
+    host.fail()
+    assert world.run_until("stopping")
+    world.run(1)
+    host.set(agent=False)
+    world.pause()
+    world.crash(downtime=1)
+    world.run(MINUTE)
+    world.pause(False)
+    assert world.run_until("held")
+    world.clear()
+    world.run(10 * MINUTE)
+    assert host.up

@@ -90,10 +90,10 @@ def with_late_start(case: Case, stay: Stay) -> Stay:
         return stay
     elapsed = case.now - seconds(recovery.unconfirmed_stop_time)
     deleted = case.standing is None and not case.seen.unreadable
-    if deleted or not recovery.boot_id or case.is_back_from(recovery) or elapsed >= case.config.boot_timeout:
+    if deleted or case.is_back_from(recovery) or elapsed >= case.config.boot_timeout:
         recovery.ClearField("unconfirmed_stop_time")
         return stay
-    runs = case.connected and case.node.boot_id == recovery.boot_id
+    runs = case.connected and recovery.boot_id in ("", case.node.boot_id)  # `clear` forgets the boot id
     if runs or case.seen.restored or case.maintained or case.node.HasField("hold") or stay.action:
         return stay
     if not stay.text:
