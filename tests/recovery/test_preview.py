@@ -7,6 +7,7 @@ from nodemend.config import Kubernetes, Mode
 from nodemend.errors import ConfigError
 from nodemend.recovery_config import Recovery, RepeatOffender, Share
 from nodemend.text import word
+from nodemend.v1.fault_pb2 import REMEDY_RESTART
 from tests.support.builders import rule
 from tests.support.world.world import HOUR, MINUTE
 
@@ -98,3 +99,15 @@ def test_it_promises_no_repair_during_an_outage(make_world):
     world.run(MINUTE)
     said = list(texts(preview(world, mode=Mode("enforce"))).values())
     assert (said.count("cordon it, and no more during the outage"), "restart" in str(said)) == (2, False)
+
+
+def test_a_rule_that_brings_a_suspended_code_back_is_not_said_to_restart_the_node(make_world):
+    world = make_world(4, max_unavailable=Share("4"))
+    world.machines.can = [REMEDY_RESTART]
+    for name in ("n0", "n1", "n2"):
+        world.hosts[name].fail(chronic=True)
+    world.run(20 * MINUTE)
+    world.configure(policy=(rule(level="notice", codes=("79",)),))
+    world.hosts["n3"].fail()
+    world.run(MINUTE)
+    assert "restart is suspended for xid 79" in texts(preview(world, policy=()))["n3"]

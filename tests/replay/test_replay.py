@@ -75,6 +75,14 @@ def test_a_relapse_after_a_restart_is_replaced_and_the_new_machine_starts_clean(
     assert (deeds(result), result.settling_node_hours, list(result.repeat_offenders)) == ((4, 3, 1, 0), 0, [])
 
 
+def test_a_suspension_is_named_and_does_not_last_for_the_rest_of_the_record():
+    relapses = [xid(name, start + 2 * number) for number, name in enumerate("abc") for start in (0, 8)]
+    result = run(*relapses, xid("d", 100), xid("e", 1000))
+    assert deeds(result) == (8, 5, 3, 0)
+    [warning] = result.warnings
+    assert warning.startswith("restart would have been suspended for xid 79")
+
+
 def test_a_full_budget_leaves_a_faulty_node_schedulable_and_serves_critical_first():
     faults = fault("a", 0, 10), fault("b", 2, 18), fault("c", 4, 11, "ibmc", "2C000031")
     result = run(*faults, max_unavailable=Share("1"))

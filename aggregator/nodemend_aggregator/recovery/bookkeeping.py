@@ -105,7 +105,9 @@ def _close(case: Case, step: Move) -> None:
     node.recovery.outcome = step.reason
     if step.reason == pb.REASON_REPLACED:
         case.drop_order("the machine is replaced")
-    if case.is_blamed:
+    # A successor of the same name may have reported already, and has then had no recovery.
+    succeeded = node.recovery.removed and node.machine.system_uuid != node.recovery.machine.system_uuid
+    if case.is_blamed and not succeeded:
         node.track.release_time.CopyFrom(timestamp(case.now))
     node.last_recovery.CopyFrom(node.recovery)
     node.ClearField("recovery")

@@ -71,7 +71,7 @@ async def _outlooks(
         labels = observer.labels(name, settings)
         judged = records.rejudge(record, settings.policy, settings.disabled, moment, labels).record
         assert judged
-        node, seen = views.view(judged, presence), observer.observe(record, presence, now, past=True)
+        node, seen = views.view(judged, presence), observer.observe(judged, presence, now, past=True)
         count.note(name, entry := census.entry(Case(node, seen, limits(node), now)))
         untroubled = entry.quiet and entry.listed and not (serious(node.faults) or calling(node) or seen.episodes)
         if not untroubled or node.plan.reason or node.recovery.phase:

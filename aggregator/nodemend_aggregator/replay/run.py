@@ -16,13 +16,15 @@ from nodemend.export import Line, Record, Recorded
 from nodemend.hostlist import HostList
 from nodemend.kinds import KINDS
 from nodemend.policy import Rule, rule_name
-from nodemend.text import printable
+from nodemend.text import printable, word
 from nodemend.v1 import trial_pb2 as pb
 from nodemend.v1.fault_pb2 import LEVEL_NOTICE, Finding
+from nodemend.v1.recovery_pb2 import Suspension
 from nodemend_aggregator.background import running
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.recovery.census import Entry
 from nodemend_aggregator.recovery.controller import BURST_SECONDS, Controller
+from nodemend_aggregator.recovery.remedy_results import RemedyResults
 from nodemend_aggregator.recovery.values import timestamp
 from nodemend_aggregator.replay.agents import Agents, finding
 from nodemend_aggregator.replay.clock import VirtualLoop
@@ -129,10 +131,12 @@ async def _run(
     for name, entry in everyone.items():
         controller.census.note(name, entry)
     budget = controller.census.budget(settings.config.recovery)
+    suspended: list[Suspension] = []
     async with running(fleet.run(), controller.run()):
         for (time, name), together in itertools.groupby(events, lambda event: (event.time, event.line.node)):
             if (pause := time - clock()) > SHORTEST / 10:
                 await asyncio.sleep(pause)
+            suspended += _lift_suspensions(controller.remedy_results, clock())
             for event in together:  # in one report, as when a fault is back after a boot
                 if event.begins:
                     agents.begin(event.line, event.finding)
@@ -143,7 +147,21 @@ async def _run(
         await asyncio.sleep(max(0, end - clock()) + 2 * BURST_SECONDS)
         result = tally.result(end)
     result.max_unavailable = budget
+    suspended += controller.remedy_results.suspensions()
+    for (remedy, code), times in collections.Counter((word(s, "remedy"), s.code) for s in suspended).items():
+        often = "once" if times == 1 else f"{times} times"
+        result.warnings.append(
+            printable(f"{remedy} would have been suspended for {code} {often}; a person is taken to lift that at once")
+        )
     return result
+
+
+def _lift_suspensions(results: RemedyResults, now: float) -> list[Suspension]:
+    """A record has no orders, so a suspension would otherwise last to its end."""
+    suspensions = results.suspensions()
+    for suspension in suspensions:
+        results.add(results.lifting(suspension.code, now))
+    return suspensions
 
 
 def _warnings(record: Record, config: AggregatorConfig, *, guessed: bool) -> Iterator[str]:
