@@ -126,3 +126,27 @@ def test_an_order_to_replace_that_crosses_the_start_of_a_restart_is_still_carrie
     world._order("n0", "recover", lambda record, order: orders.recover(record, REMEDY_REPLACE, False, order))
     world.run(20 * MINUTE)
     assert world.story() == "cordon stop start stop remove replace"
+
+
+def test_a_successor_that_is_replaced_in_its_turn_hands_its_part_on(make_world):
+    world = make_world(4)
+    world.machines.new_kubelet = "ill"
+    world.hosts["n0"].fail("replace")
+    world.run(4 * MINUTE)
+    world.machines.new_kubelet = "well"
+    world.run(20 * MINUTE)
+    assert (replaced(world), world.process.controller.census.unavailable) == (["n0", "n0r"], 0)
+
+
+def test_an_order_is_dropped_when_an_aggregator_moves_to_the_node_while_it_waits(make_world):
+    world = make_world(max_unavailable=Share("1"))
+    for name in ("n0", "n1"):
+        world.recover(name, waits=True)
+    world.run(10)
+    world.hosts["n1"].is_ours = True
+    world.crash(downtime=1)
+    world.run(20 * MINUTE)
+    assert (world.story("n0"), world.story("n1")) == (RESTARTED, "")
+    assert [(order.verb, order.reason) for order in world.store.orders] == [
+        (VERB_DROP, "the aggregator itself runs on it")
+    ]

@@ -134,3 +134,41 @@ def test_a_drill_waits_for_jobs_and_is_refused_where_it_would_lie_in_wait(world,
     assert (world.story(), world.reason()) == ("cordon", "jobs-running")
     world.configure(mode=Mode("observe"))
     assert world.drill("n1") == "the mode is observe"
+
+
+def test_failures_that_only_a_nodes_record_still_has_bring_no_suspension_back(fleet):
+    for name in ("n0", "n1", "n2"):
+        fleet.hosts[name].fail(chronic=True)
+    fleet.run(20 * MINUTE)
+    fleet.unsuspend("xid 79")
+    fleet.crash()
+    fleet.run(91 * DAY)
+    fleet.store.attempts.clear()  # as the store prunes them, with the lifting
+    fleet.start()
+    fleet.run(MINUTE)
+    assert fleet.suspensions() == []
+
+
+def test_old_restarts_that_an_upgrade_finds_suspend_nothing(fleet):
+    for name in ("n0", "n1", "n2"):
+        fleet.hosts[name].fail(chronic=True)
+        fleet.run(20 * MINUTE)
+        fleet.crash(downtime=2 * DAY)
+        fleet.run(2 * DAY + MINUTE)
+    fleet.crash()
+    fleet.store.attempts.clear()
+    for name in ("n0", "n1", "n2"):
+        [attempt] = fleet.store.records[name].track.attempts
+        attempt.ClearField("result")  # the migration cannot know one
+        attempt.ClearField("result_time")
+    fleet.start()
+    fleet.run(MINUTE)
+    assert fleet.suspensions() == []
+
+
+def test_a_machine_that_does_not_come_back_from_a_drill_is_held_and_not_replaced(world, host):
+    host.boots = False
+    world.drill()
+    world.run(2 * HOUR)
+    assert (world.story(), world.phase()) == ("cordon stop start", "held")
+    assert "the drill's restart did not bring it back" in world.node().plan.text

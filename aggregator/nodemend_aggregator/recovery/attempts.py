@@ -64,7 +64,7 @@ def review(case: Case) -> None:
         else:
             continue
         since = seconds(attempt.result_time if attempt.result else attempt.start_time)
-        if any(t.fault and t.fault.check in passing and t.since < since + DAY for t in back):
+        if case.now < since + DAY and any(t.fault and t.fault.check in passing for t in back):
             _settle(case, attempt, pb.ATTEMPT_RESULT_FAILED)
 
 

@@ -116,6 +116,8 @@ class Case:
             self.drop_order(stay.text)  # it must not go off hours later, when the way is free
         elif self.standing is None and not self.recovery.removed and not self.seen.unreadable:
             self.drop_order("the scheduler no longer has this machine")
+        elif self.seen.own_host:  # an aggregator may move there while the order waits
+            self.drop_order("the aggregator itself runs on it")
 
     def drop_order(self, why: str) -> None:
         """The only way to end a request for a repair without making it, so that none is lost in silence."""
@@ -322,7 +324,9 @@ class Case:
             return remedy, Stay(pb.REASON_POLICY_HOLD, f"the policy leaves {self.cause()} to a person")
         spent = ""
         own = [trouble for trouble in self.troubles if trouble.remedy != REMEDY_NONE and not trouble.is_drill]
-        if not (self.requested or own) and self.recovery.attempts and self.recovery.phase != pb.PHASE_STOPPING:
+        # The machine was sound, so a start that does not work is likelier than a reason to replace it.
+        drilled = DRILL in self.recovery.troubles and not (self.requested or any(trouble.fault for trouble in own))
+        if drilled and self.recovery.attempts and self.recovery.phase != pb.PHASE_STOPPING:
             return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, "the drill's restart did not bring it back")
         if own and not self.requested and (self.is_blamed or self.has_relapsed):
             tried = [self.tried(trouble) for trouble in own]

@@ -79,6 +79,7 @@ class Controller:
         self._actions = Actions(fleet, settings, links, scheduler, machines)
         self._observer = Observer(fleet, scheduler, machines, episodes, attempts, own_host, own_boots)
         self.remedy_results = self._observer.remedy_results
+        self.remedy_results.prune(clock())
         self._clock_offset = fleet.read_clock()[0].offset
         self._simulation = simulation
         self._sweep_seconds = sweep_seconds
@@ -212,6 +213,9 @@ class Controller:
             if record is None:
                 self.remedy_results.note(name, None)
             awaits = record is not None and record.recovery.phase == PHASE_AWAITING_SUCCESSOR
+            if awaits and name not in self._awaiting:
+                for earlier in self._awaiting:  # it may be their successor, and now has one of its own
+                    self.changed(earlier)
             (self._awaiting.add if awaits else self._awaiting.discard)(name)
         for name in sorted(names | self.census.settle(self._settings.config.recovery, self._clock())):
             if name not in self._again:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from nodemend.adapters import Machines, Scheduler, Standing
 from nodemend.policy import serious, trouble_code
 from nodemend.v1.cluster_pb2 import Node
-from nodemend.v1.recovery_pb2 import PHASE_AWAITING_SUCCESSOR, Attempt, Episode
+from nodemend.v1.recovery_pb2 import PHASE_AWAITING_SUCCESSOR, Attempt, Episode, Recovery
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.presence import Presence
 from nodemend_aggregator.recovery import identity, successor
@@ -88,7 +88,16 @@ class Observer:
             old = known is not None and seconds(known.known_time) < seconds(record.recovery.replace_time)
             return old or self.remedy_results.is_successor(node.id, but_for=record)
 
-        return successor.find(record, self._scheduler, is_another)
+        return successor.find(record, self._last_replacement(record.recovery), self._scheduler, is_another)
+
+    def _last_replacement(self, recovery: Recovery) -> str:
+        """A new machine that never became ready may have been replaced in its turn."""
+        while new := self._fleet.records.get(recovery.replacement):
+            later = new.recovery if new.recovery.phase else new.last_recovery
+            if not later.replacement or seconds(later.replace_time) <= seconds(recovery.replace_time):
+                break
+            recovery = later
+        return recovery.replacement
 
     def labels(self, name: str, settings: Settings) -> Mapping[str, str] | None:
         """Those of the scheduler's that the policy asks about. None when they cannot be told."""

@@ -22,6 +22,7 @@ _Key = tuple[str, int, str, str]  # an attempt's node, start, code and device
 class RemedyResults:
     def __init__(self, stored: Iterable[pb.Attempt] = ()) -> None:
         self._under_way: dict[str, set[tuple[str, Remedy]]] = {}  # by node
+        self._pruned_until = 0.0
         self._index(stored)
 
     def _index(self, attempts: Iterable[pb.Attempt]) -> None:
@@ -43,7 +44,8 @@ class RemedyResults:
             self.add(attempt)
 
     def add(self, attempt: pb.Attempt) -> None:
-        if not (attempt.result or attempt.successor_id):
+        # A node's record may keep a failure for longer than we keep the cure or the lifting that came after it.
+        if not (attempt.result or attempt.successor_id) or seconds(attempt.start_time) <= self._pruned_until:
             return
         code = attempt.problem.code
         key = attempt.node, attempt.start_time.ToMicroseconds(), code, attempt.problem.device
@@ -58,9 +60,9 @@ class RemedyResults:
 
     def prune(self, now: float) -> None:
         attempts = [each for by_key in self._by_code.values() for each in by_key.values()]
-        recent = [each for each in attempts if now < seconds(each.start_time) + LONGEST_MEMORY]
-        if len(recent) < len(attempts):
-            self._index(recent)
+        self._pruned_until = now - LONGEST_MEMORY
+        if any(seconds(each.start_time) <= self._pruned_until for each in attempts):
+            self._index(attempts)
 
     def is_successor(self, scheduler_id: str, *, but_for: Node) -> bool:
         """Whether another replacement than this node's has taken that node for its new machine."""

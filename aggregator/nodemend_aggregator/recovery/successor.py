@@ -13,10 +13,9 @@ from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import Move, Stay, Step, seconds
 
 
-def find(record: Node, scheduler: Scheduler, is_another: Callable[[Standing], bool]) -> Standing | None:
+def find(record: Node, name: str, scheduler: Scheduler, is_another: Callable[[Standing], bool]) -> Standing | None:
     """The node that the machine adapter named. Where it named none, a new one of the same type that is ready."""
     recovery = record.recovery
-    name = recovery.replacement
     if named := scheduler.standing(name or record.name):
         return named
     new = scheduler.created_since(int(seconds(recovery.replace_time)))  # its times are in whole seconds
@@ -32,7 +31,7 @@ def awaiting(case: Case) -> Step:
         recovery.replacement = successor.name
         attempts.hand_over(case, successor.id)
         return Move(pb.PHASE_DONE, pb.REASON_REPLACED, f"replaced by {successor.name}")
-    new = recovery.replacement or "the new machine"
+    new = successor.name if successor else recovery.replacement or "the new machine"
     if recovery.HasField("release"):
         text = f"replaced by {new}, which is no longer waited for: released {signature(recovery.release)}"
         return Move(pb.PHASE_DONE, pb.REASON_REPLACED, text)
