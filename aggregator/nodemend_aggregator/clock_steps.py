@@ -13,7 +13,7 @@ from pathlib import Path
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from nodemend.policy import NOT_READY
+from nodemend.policy import NOT_READY, serious
 from nodemend.v1.cluster_pb2 import Clock, Node
 from nodemend_aggregator import records
 
@@ -49,6 +49,9 @@ def _shifted(before: Node, milliseconds: int) -> Node:
     record = records.copy(before)
     for timer in _timers(record):
         timer.FromNanoseconds(timer.ToNanoseconds() + milliseconds * 10**6)
+    if milliseconds > 0 and serious(before.faults) and before.track.HasField("release_time"):
+        # A fault keeps its start, and would seem to have come sooner after the last repair than it did.
+        record.track.release_time.CopyFrom(before.track.release_time)
     for step in record.recovery.steps:  # the history keeps the times at which things were seen to happen
         step.clock_step += milliseconds / 1000
     return record

@@ -47,6 +47,18 @@ def test_a_step_neither_ends_a_maintenance_nor_forces_a_drain(make_world):
     assert world.story("n0") == world.story("n1") == RESTARTED
 
 
+def test_a_step_makes_no_relapse_of_a_fault_that_came_after_a_healthy_day(world, host):
+    host.fail()
+    world.run(DAY + HOUR)
+    world.pause()
+    host.fail()
+    world.run(MINUTE)
+    world.step_clock(3 * HOUR)
+    world.pause(False)
+    world.run(10 * MINUTE)
+    assert world.story() == f"{RESTARTED} {RESTARTED}"
+
+
 def test_a_step_does_not_lift_the_daily_cap(make_world):
     world = make_world(max_replacements_per_day=1)
     world.hosts["n0"].fail("replace")

@@ -172,3 +172,13 @@ def test_a_machine_that_does_not_come_back_from_a_drill_is_held_and_not_replaced
     world.run(2 * HOUR)
     assert (world.story(), world.phase()) == ("cordon stop start", "held")
     assert "the drill's restart did not bring it back" in world.node().plan.text
+
+
+def test_a_maintenance_calls_a_drill_off(world, host):
+    host.run_job()
+    world.drill()
+    world.run(MINUTE)
+    world.maintain(seconds=MINUTE)
+    host.end_jobs()
+    world.run(10 * MINUTE)
+    assert (world.story(), list(world.node().faults)) == ("cordon uncordon", [])

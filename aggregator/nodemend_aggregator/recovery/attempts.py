@@ -3,6 +3,7 @@
 from nodemend.policy import broken_checks
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import CHECK_STATE_OK, CHECK_STATE_PENDING, REMEDY_REPLACE, REMEDY_RESTART
+from nodemend_aggregator.recovery import escalation
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import DAY, seconds, timestamp
 
@@ -12,7 +13,7 @@ MAX_PROBLEMS = 8  # of one repair
 def begin(case: Case) -> None:
     repairable = [t for t in case.troubles if t.remedy in (REMEDY_RESTART, REMEDY_REPLACE) and not t.is_drill]
     # Those that were tried before come first, so that no number of new ones keeps them from being counted.
-    repairable.sort(key=lambda trouble: not case.tried(trouble))
+    repairable.sort(key=lambda trouble: not escalation.tried(case, trouble))
     problems = dict.fromkeys((trouble.code, trouble.device) for trouble in repairable)
     case.recovery.ClearField("problems")
     for code, device in list(problems)[:MAX_PROBLEMS]:

@@ -6,7 +6,7 @@ from nodemend.adapters import Standing
 from nodemend.text import printable
 from nodemend.v1 import fault_pb2
 from nodemend.v1 import recovery_pb2 as pb
-from nodemend_aggregator.recovery import attempts, phases
+from nodemend_aggregator.recovery import attempts, escalation, phases
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import DAY, STARTS, Action, Move, Stay, seconds, timestamp, unconfirmed_stop
 
@@ -70,7 +70,7 @@ def forget_attempts(track: pb.Track) -> None:
 def begin_repair(case: Case) -> None:
     recovery, track = case.recovery, case.track
     assert case.standing
-    recovery.remedy, recovery.boot_id = case.remedy()[0], case.node.boot_id
+    recovery.remedy, recovery.boot_id = escalation.choose(case)[0], case.node.boot_id
     recovery.boot_stamp, recovery.doubtful = case.standing.boot_stamp, False
     recovery.attempts += 1
     recovery.ClearField("held_level")

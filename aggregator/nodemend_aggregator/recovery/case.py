@@ -16,10 +16,8 @@ from nodemend.v1.cluster_pb2 import Node
 from nodemend.v1.fault_pb2 import (
     LEVEL_CRITICAL,
     LEVEL_DEGRADED,
-    REMEDY_HOLD,
     REMEDY_NONE,
     REMEDY_REPLACE,
-    REMEDY_RESTART,
     Fault,
     Level,
 )
@@ -36,8 +34,6 @@ from nodemend_aggregator.recovery.values import (
     seconds,
     timestamp,
 )
-
-MORE_REPAIRS = 3  # for different problems, beyond max_restarts, before a node that has had no healthy day is held
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -306,46 +302,6 @@ class Case:
 
     def deadline(self, patience: float) -> float:
         return max(began(self.recovery.steps[-1]), self.timers_start) + patience
-
-    def wanted(self) -> Remedy:
-        """The remedy of the worst trouble that has one."""
-        if self.requested:
-            return self.node.repair.remedy
-        remedies = [(t.level, t.remedy) for t in self.troubles if t.remedy != REMEDY_NONE]
-        remedies += [(self.recovery.held_level, REMEDY_HOLD)] if self.recovery.held_level else []
-        return max(remedies)[1] if remedies else REMEDY_NONE
-
-    def remedy(self) -> tuple[Remedy, Stay | None]:
-        """What is to be done, given what has been tried and what can be. For a hold, also why."""
-        remedy = self.wanted()
-        if remedy == REMEDY_NONE:
-            return remedy, None
-        if remedy == REMEDY_HOLD:
-            return remedy, Stay(pb.REASON_POLICY_HOLD, f"the policy leaves {self.cause()} to a person")
-        spent = ""
-        own = [trouble for trouble in self.troubles if trouble.remedy != REMEDY_NONE and not trouble.is_drill]
-        # The machine was sound, so a start that does not work is likelier than a reason to replace it.
-        drilled = DRILL in self.recovery.troubles and not (self.requested or any(trouble.fault for trouble in own))
-        if drilled and self.recovery.attempts and self.recovery.phase != pb.PHASE_STOPPING:
-            return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, "the drill's restart did not bring it back")
-        if own and not self.requested and (self.is_blamed or self.has_relapsed):
-            tried = [self.tried(trouble) for trouble in own]
-            if any(REMEDY_REPLACE in remedies for remedies in tried):
-                return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, "a replacement was already tried")
-            if (repairs := self.track.restarts + self.track.replacements) >= self.config.max_restarts + MORE_REPAIRS:
-                text = f"it has had {repairs} repairs for different problems, with no healthy day between them"
-                return REMEDY_HOLD, Stay(pb.REASON_ATTEMPTS_SPENT, text)
-            if remedy == REMEDY_RESTART and max(map(len, tried)) >= self.config.max_restarts:
-                remedy, spent = REMEDY_REPLACE, "restarting did not mend it, and "
-        if remedy in self.seen.remedies:
-            return remedy, None
-        verb = "restart" if remedy == REMEDY_RESTART else "replace"
-        reason = pb.REASON_ATTEMPTS_SPENT if spent else pb.REASON_REMEDY_LACKING
-        return REMEDY_HOLD, Stay(reason, f"{spent}no machine adapter can {verb} it")
-
-    def tried(self, trouble: Trouble) -> list[Remedy]:
-        """The remedies that this machine has had for the same problem."""
-        return [a.remedy for a in self.track.attempts if trouble.is_same(a.problem) and not a.successor_id]
 
     def cause(self) -> str:
         return self.summary or ", ".join(self.recovery.troubles[:3]) or "it"

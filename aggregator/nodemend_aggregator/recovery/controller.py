@@ -31,7 +31,7 @@ from nodemend.v1.trial_pb2 import PreviewConfigResponse
 from nodemend_aggregator import clock_steps, counters, records, views
 from nodemend_aggregator.fleet import Fleet
 from nodemend_aggregator.link import Link
-from nodemend_aggregator.recovery import census, planner, preview
+from nodemend_aggregator.recovery import census, orders, planner, preview
 from nodemend_aggregator.recovery.actions import Actions, cause
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.observer import Observer
@@ -351,6 +351,7 @@ class Controller:
             intent = bool(decision.action and decision.action.changes_something)
             outcome = records.take_plan(judged.record, decision.node)
             outcome = dataclasses.replace(outcome, ended=judged.ended, intent=intent)
+            outcome = orders.without_a_halted_drill(outcome, now)
             assert outcome.record
             made.append((dataclasses.replace(decision, node=outcome.record), seen, decision.node.mandate))
             return outcome

@@ -5,7 +5,7 @@ import dataclasses
 from nodemend.adapters import Cordon
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import LEVEL_CRITICAL, REMEDY_HOLD, REMEDY_NONE, REMEDY_REPLACE, REMEDY_RESTART
-from nodemend_aggregator.recovery import bookkeeping, gates, membership, stays
+from nodemend_aggregator.recovery import bookkeeping, escalation, gates, membership, stays
 from nodemend_aggregator.recovery.case import Case, held_by, signature
 from nodemend_aggregator.recovery.values import DAY, Action, Move, Stay, Step, seconds
 
@@ -118,7 +118,7 @@ def _observing_or_out_of_scope(case: Case) -> Stay:
 
 def course(case: Case, first: str = "cordon it") -> str:
     """What its troubles lead to, in words."""
-    remedy, hold = case.remedy()
+    remedy, hold = escalation.choose(case)
     if (limit := gates.remedy_may_work(case, remedy)) and limit.reason == pb.REASON_REMEDY_SUSPENDED:
         remedy, hold = REMEDY_HOLD, limit
     repair = remedy in (REMEDY_RESTART, REMEDY_REPLACE)

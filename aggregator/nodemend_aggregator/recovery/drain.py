@@ -8,7 +8,7 @@ from nodemend.adapters import Job
 from nodemend.text import span
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_NONE, REMEDY_REPLACE
-from nodemend_aggregator.recovery import bookkeeping, gates, stays, work
+from nodemend_aggregator.recovery import bookkeeping, escalation, gates, stays, work
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import Action, Move, Stay, Step
 
@@ -51,7 +51,7 @@ def draining(case: Case) -> Step:
     recovery.drained = True
     if step := _repairable(case):
         return step if isinstance(step, Move) else Move(pb.PHASE_WAITING, reason, text)
-    if case.remedy()[0] == REMEDY_REPLACE and case.standing and case.standing.busy:
+    if escalation.choose(case)[0] == REMEDY_REPLACE and case.standing and case.standing.busy:
         text = "it cannot be deleted while it has jobs"
         return Stay(pb.REASON_UNDELETABLE, text, "replacing it when they end", person=True, wake=stays.poll(case))
     bookkeeping.begin_repair(case)
@@ -85,7 +85,7 @@ def warranted(case: Case) -> Step | None:
 
 
 def _repairable(case: Case) -> Step | None:
-    remedy, hold = case.remedy()
+    remedy, hold = escalation.choose(case)
     if hold:
         if case.requested:  # the adapter has lost the remedy since
             case.drop_order(hold.text)

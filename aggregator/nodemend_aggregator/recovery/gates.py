@@ -6,7 +6,7 @@ from nodemend.adapters import Cordon
 from nodemend.text import word
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_NONE
-from nodemend_aggregator.recovery import bookkeeping, identity, outages, stays
+from nodemend_aggregator.recovery import bookkeeping, escalation, identity, outages, stays
 from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import Action, Move, Remedy, Stay, Step, began, seconds
 
@@ -126,7 +126,7 @@ def same_machine(case: Case) -> Stay | None:
 
 def remedy_may_work(case: Case, remedy: Remedy) -> Stay | None:
     """One trouble that may have the remedy is reason enough for it."""
-    causes = [t for t in case.troubles if t.remedy == case.wanted() != REMEDY_NONE]
+    causes = [t for t in case.troubles if t.remedy == escalation.wanted(case) != REMEDY_NONE]
     limits = [(t.code, case.seen.remedy_limits.get((t.code, remedy))) for t in causes]
     if case.requested or not limits or not all(limit for _, limit in limits):
         return None

@@ -1,5 +1,6 @@
 """How an operator's order changes a node's record, and when one is refused. Pure."""
 
+import dataclasses
 from collections.abc import Collection
 from datetime import UTC, datetime
 
@@ -15,6 +16,7 @@ from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import Remedy
 
 _BEING_REPAIRED = (pb.PHASE_STOPPING, pb.PHASE_REMOVING, pb.PHASE_REPLACING)
+_TAKEN_IN_HAND = (pb.REASON_MAINTENANCE, pb.REASON_OPERATOR_HOLD, pb.REASON_OTHERS_CORDON)
 _REPLACED = (pb.PHASE_DEFINING, pb.PHASE_AWAITING_SUCCESSOR)
 
 
@@ -91,6 +93,15 @@ def drill(before: Node, policy: Policy, order: pb.Order) -> Outcome:
         record.ClearField("faults")
         record.faults.extend(worst_first([*before.faults, fault]))
     return Outcome(record)
+
+
+def without_a_halted_drill(outcome: Outcome, now: float) -> Outcome:
+    """Like a request for a repair, a drill must not go off hours later, when a person lets go of the node."""
+    record = outcome.record
+    if record is None or record.plan.reason not in _TAKEN_IN_HAND or all(f.kind != DRILL for f in record.faults):
+        return outcome
+    cleared = records.clear(record, [DRILL], datetime.fromtimestamp(now, UTC))
+    return dataclasses.replace(outcome, record=cleared.record, ended=[*outcome.ended, *cleared.ended])
 
 
 def forget(before: Node, order: pb.Order) -> Outcome:

@@ -4,7 +4,7 @@ import dataclasses
 
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import REMEDY_HOLD, REMEDY_REPLACE
-from nodemend_aggregator.recovery import bookkeeping, gates, stays, work
+from nodemend_aggregator.recovery import bookkeeping, escalation, gates, stays, work
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.values import STARTS, Action, Move, Stay, Step, seconds, unconfirmed_stop
 
@@ -54,7 +54,7 @@ def _objection(case: Case) -> str:
         return other.text
     if case.recovery.remedy == REMEDY_REPLACE and case.standing.undeletable:
         return case.standing.undeletable
-    remedy = case.remedy()[0]
+    remedy = escalation.choose(case)[0]
     return "" if case.recovery.remedy <= remedy < REMEDY_HOLD else "its trouble has changed"
 
 

@@ -12,7 +12,7 @@ from nodemend.v1 import trial_pb2 as pb
 from nodemend.v1.cluster_pb2 import Node
 from nodemend_aggregator import records, views
 from nodemend_aggregator.presence import Presence
-from nodemend_aggregator.recovery import census, cordon, planner
+from nodemend_aggregator.recovery import census, cordon, escalation, planner
 from nodemend_aggregator.recovery.case import Case
 from nodemend_aggregator.recovery.observer import Observer
 from nodemend_aggregator.recovery.values import Action, Limits, Result
@@ -94,7 +94,7 @@ def _outlook(present: Node, decided: Case, action: Action | None) -> pb.Outlook:
     plan, phase = decided.node.plan, decided.recovery.phase
     outlook = pb.Outlook(phase=phase, reason=plan.reason, repeat_offender=bool(decided.track.repeats))
     if decided.troubles:
-        outlook.remedy = decided.remedy()[0]
+        outlook.remedy = escalation.choose(decided)[0]
     for f in [*serious(decided.node.faults), *calling(present)][:MAX_FAULTS]:
         names = {"id": f.id, "kind": f.kind, "code": f.code, "symptom": f.symptom, "device": f.device}
         fault = outlook.faults.add(**names, level=f.level, remedy=f.remedy, calls_person=f.calls_person)

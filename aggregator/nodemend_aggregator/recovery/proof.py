@@ -7,7 +7,7 @@ from nodemend.kinds import Area, among, area, family
 from nodemend.text import span, word
 from nodemend.v1 import fault_pb2
 from nodemend.v1 import recovery_pb2 as pb
-from nodemend_aggregator.recovery import attempts, bookkeeping, gates, membership, stays
+from nodemend_aggregator.recovery import attempts, bookkeeping, escalation, gates, membership, stays
 from nodemend_aggregator.recovery.case import Case, signature
 from nodemend_aggregator.recovery.values import DAY, Action, Move, Stay, Step, seconds, timestamp
 
@@ -52,10 +52,10 @@ def held(case: Case) -> Step:
         return _held_after_removal(case)
     if step := gates.still_ours(case) or case.hands_off() or _asked_again(case) or membership.departure(case):
         return step
-    remedy, hold = case.remedy()
+    remedy, hold = escalation.choose(case)
     why = recovery.failure if recovery.HasField("failure") else hold or recovery.steps[-1]
     stay = Stay(why.reason, why.text, _CHOICES, person=True)
-    if (limit := gates.remedy_may_work(case, case.wanted())) and limit.reason == pb.REASON_REMEDY_SUSPENDED:
+    if (limit := gates.remedy_may_work(case, escalation.wanted(case))) and limit.reason == pb.REASON_REMEDY_SUSPENDED:
         stay = dataclasses.replace(stay, text=f"{stay.text}; {limit.text}")
     if gates.free_to_act(case):
         return stay
