@@ -203,15 +203,16 @@ def test_a_replacement_keeps_the_definition_and_gets_its_own_address(slurm, hpc)
     assert (refused.returncode, "someone else" in refused.stderr) == (2, True)
 
     assert hpc.run("recover", "--replace", "n1").returncode == 0
-    hpc.reach("n1", "done")
+    hpc.reach("n1", "awaiting-successor")
     assert (hpc.show("n1"), node.calls(), hpc.phases("n1")[-3:]) == (
         None,
         ["stop", "replace"],
-        ["replacing", "defining", "done"],
+        ["replacing", "defining", "awaiting-successor"],
     )
     successor = hpc.add("n1-new")
     eventually(lambda: hpc.show("n1-new")["NodeAddr"] == successor.host.address)
     successor.start_slurmd()
+    hpc.reach("n1", "done")
     kept = [hpc.show("n1-new")[key] for key in ("CPUTot", "RealMemory", "AvailableFeatures", "Weight", "Partitions")]
     assert kept == ["1", "700", "ib,old", "7", "all,ib"]
     assert slurm.run("srun", "-p", "ib", "uname", "-n") == "n1-new\n"

@@ -17,16 +17,16 @@ from tests.support.processes import Process, eventually, free_port, lab_program
 class Postgres:
     def __init__(self):
         initdb, postgres = map(lab_program, ["initdb", "postgres"])
-        self.folder, self.port, who = Path(tempfile.mkdtemp(prefix="postgres-")), free_port(), {}
+        self.folder, self.port, who = Path(tempfile.mkdtemp(prefix="postgres-")), free_port(), []
         if os.geteuid() == 0:  # which it refuses to run as
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            who = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        options = {"cwd": self.folder, **who}
-        create = [initdb, "--pgdata=data", "--username=admin", "--auth=trust", "--encoding=UTF8", "--no-sync"]
-        subprocess.run(create, check=True, capture_output=True, **options)
+            # Popen's own `user` takes a real fork, in which gRPC's handlers can crash the child.
+            who = ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+        create = [*who, initdb, "--pgdata=data", "--username=admin", "--auth=trust", "--encoding=UTF8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, cwd=self.folder)
         listen = ["-p", self.port, "-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories="]
-        self.server = Process([postgres, "-D", "data", *listen], self.folder / "log", **options)
+        self.server = Process([*who, postgres, "-D", "data", *listen], self.folder / "log", cwd=self.folder)
         eventually(self.answers)
         self.execute("CREATE ROLE nodemend LOGIN")
 

@@ -97,6 +97,10 @@ class Http:
             raise
         except aiohttp.ClientResponseError as error:  # its text has the proxy's URL, with any password
             raise KubeError(f"{error.status} {error.message}") from None
+        except aiohttp.ClientConnectorError as error:  # its text has the address of a Python object
+            raise KubeError(
+                f"cannot connect to {error.host}:{error.port}: {error.__cause__ or error.strerror}"
+            ) from None
         except Exception as error:  # a credential plugin, or a proxy that answers in the server's place, can cause any
             raise KubeError(str(error) or type(error).__name__) from None
 
