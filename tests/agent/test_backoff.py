@@ -48,7 +48,7 @@ async def test_a_large_fleet_tries_its_lost_leader_at_once_and_any_other_attempt
             attempts[address].append(loop.time() - end)
             return False, ""
 
-    diallers = [Dialler(hello(), None, None, None, failover=True) for _ in range(300)]
+    diallers = [Dialler(hello(), None, None, None, None, failover=True) for _ in range(300)]
     tasks = [asyncio.create_task(dialler.keep_trying(address)) for dialler in diallers for address in attempts]
     await asyncio.sleep(110)
     for task in tasks:

@@ -49,7 +49,7 @@ async def test_a_file_vector(probe, poll, vector):
 
 @pytest.mark.parametrize("vector", vectors("dpc_timelines"), ids=lambda vector: vector["name"])
 async def test_a_timeline_vector(probe, poll, vector):
-    changes, public = [], PublicFaults()
+    changes, told, public = [], {}, PublicFaults()
     for second in range(0, vector["until_s"] + 1, 5):
         await poll(probe, second, [step for step in vector["steps"] if step["at_s"] <= second][-1]["content"])
         faults, checks = Policy().judge_all(probe.slot.result.findings), [probe.slot.status()]
@@ -58,7 +58,10 @@ async def test_a_timeline_vector(probe, poll, vector):
         )
         if request := public.request(second, refresh=1800):
             public.answered(second, accepted=True)
-            changes += [(fault.fault_code, fault.assertion, second) for fault in request.faults]
+            said = {fault.fault_code: fault.assertion for fault in request.faults}
+            # Each change is also repeated, which ClusterD takes as no change.
+            changes += [(code, assertion, second) for code, assertion in said.items() if told.get(code) != assertion]
+            told |= said
     for (code, assertion, second), expected in zip(changes, vector["expected"], strict=True):
         assert (code, assertion) == (expected["fault_code"], expected["assertion"])
         assert expected["not_before_s"] <= second <= expected["not_after_s"]

@@ -66,6 +66,7 @@ def test_a_flood_of_different_notices_never_pushes_out_a_fault_and_the_loss_is_c
     assert found["data-loss:findings"] == 102 - 10
 
 
+@pytest.mark.slow
 def test_a_scan_holds_neither_the_file_nor_an_endless_line_in_memory():
     log = io.BytesIO(b"x" * (20 << 20) + b"\n" + (b"y" * 4000 + b"\n") * 5000 + XID_79.encode())
     scan(io.BytesIO(), Policy())  # loads the rules
