@@ -39,6 +39,7 @@ async def test_a_large_fleet_tries_its_lost_leader_at_once_and_any_other_attempt
 
     class Dialler(stream._Dialler):
         pacer = ReportPacer(pb.Welcome(reconnect_spread={"seconds": 50}))
+        acknowledged = True
 
         async def _try(self, address):
             if address == "leader" and loop.time() < end - 1:

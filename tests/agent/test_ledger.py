@@ -1,6 +1,8 @@
 import io
 import tracemalloc
 
+import pytest
+
 from nodemend.policy import Policy
 from nodemend.v1 import fault_pb2 as pb
 from nodemend_agent.checks.kernel_log.scan import scan
