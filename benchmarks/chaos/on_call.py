@@ -1,7 +1,6 @@
 """The engineer on call. A recovery that a mishap made give up its stop waits for a person, and rightly so."""
 
 import contextlib
-import threading
 import time
 
 from benchmarks.chaos.aggregators import NO_ROOM
@@ -15,11 +14,11 @@ from nodemend.v1.recovery_pb2 import PHASE_HELD, REASON_OUTAGE, REASON_STOP_ABAN
 ORDER_SECONDS = 30.0  # longer than any freeze, so that no order is still on its way when it is given again
 
 
-def answer_calls(lab: Lab, witness: Witness, calm: threading.Event) -> None:
+def answer_calls(lab: Lab, witness: Witness) -> None:
     """Asks for the repair again. A node that is held for anything else, or that is off, is left to the judges."""
 
     def needs_us(node: Node, view: cluster_pb2.Node) -> bool:
-        waits = _has_called(view) or (calm.is_set() and _waits_out_an_outage(view))
+        waits = _has_called(view) or _waits_out_an_outage(view)
         return waits and not view.HasField("repair") and node.up and node.has_fault() and view.boot_id == node.boot()
 
     while not lab.over.wait(1):

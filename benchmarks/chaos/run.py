@@ -46,7 +46,7 @@ class Run:
         lab = self._lab
         for aggregator in lab.aggregators:
             self._spawn(self._witness.follow, aggregator)
-        self._spawn(on_call.answer_calls, lab, self._witness, self._calm)
+        self._spawn(on_call.answer_calls, lab, self._witness)
         for place in range(SICK):
             self._spawn(self._keep_sick, place)
         for kind in itertools.islice(pods.JOBS, HEALTHY):

@@ -182,3 +182,11 @@ def test_a_maintenance_calls_a_drill_off(world, host):
     host.end_jobs()
     world.run(10 * MINUTE)
     assert (world.story(), list(world.node().faults)) == ("cordon uncordon", [])
+
+
+def test_another_fault_after_the_restart_is_no_failure_of_that_restart(fleet):
+    for name in ("n0", "n1", "n2"):
+        fleet.hosts[name].set(chronic={"hold"})
+        fleet.hosts[name].fail()
+    fleet.run(5 * MINUTE)
+    assert (stopped(fleet), fleet.phase("n2"), fleet.suspensions()) == (["n0", "n1", "n2"], "held", [])

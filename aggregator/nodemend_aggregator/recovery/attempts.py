@@ -76,7 +76,7 @@ def end_restart(case: Case, *, proven: bool) -> None:
             continue
         if proven:
             _settle(case, attempt, pb.ATTEMPT_RESULT_CURED)
-        elif not case.rebooted or any(trouble.is_same(attempt.problem) for trouble in case.faults):
+        elif attempt.boot_id == case.node.boot_id or any(trouble.is_same(attempt.problem) for trouble in case.faults):
             _settle(case, attempt, pb.ATTEMPT_RESULT_FAILED)
 
 
