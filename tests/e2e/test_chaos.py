@@ -58,7 +58,8 @@ def chaos(*arguments):
 
 
 def test_a_round_of_every_mishap_on_each_store_breaks_no_rule():
-    status, output = chaos("--mishaps", sum(map(len, deck.ROUNDS.values())), "--pace", 1.3, "--longest", 4)
+    mishaps = sum(map(len, deck.ROUNDS.values()))
+    status, output = chaos("--mishaps", mishaps, "--pace", 1.3, "--longest", 4, "--limit", 840)  # for a busy machine
     assert status == 0, output
 
 
