@@ -11,7 +11,7 @@ up: .venv/.runtime  ## Watch this machine. Pass options as ARGS="--simulate 20".
 	$(BIN)/nodemend up $(ARGS)
 
 test: .venv/.dev  ## Every test. Those that need `make lab` skip without it.
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 quick: .venv/.dev  ## The tests that start no server and do not search.
 	$(BIN)/pytest -n 2 -m "not e2e and not slow" $(ARGS)
