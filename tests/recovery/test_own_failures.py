@@ -167,3 +167,15 @@ def test_clearing_the_faults_of_a_machine_that_is_still_shutting_down_does_not_l
     world.clear()
     world.run(10 * MINUTE)
     assert host.up
+
+
+def test_an_uncordon_is_not_tried_again_on_a_node_that_is_no_longer_ready(world, host):
+    world.mishaps["uncordon"].append("hangs")
+    host.fail()
+    assert world.run_until("releasing")
+    host.set(kubelet="ill")
+    world.run(4 * MINUTE)
+    assert world.story() == "cordon stop start"
+    host.set(kubelet="well")
+    world.run(MINUTE)
+    assert world.story() == RESTARTED

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from nodemend.adapters import Cordon
+from nodemend.adapters import Cordon, Readiness
 from nodemend.v1 import recovery_pb2 as pb
 from nodemend.v1.fault_pb2 import LEVEL_CRITICAL, REMEDY_HOLD, REMEDY_NONE, REMEDY_REPLACE, REMEDY_RESTART
 from nodemend_aggregator.recovery import bookkeeping, escalation, gates, membership, stays
@@ -168,6 +168,9 @@ def releasing(case: Case) -> Step:
         elif case.node.HasField("hold") or case.requested or (case.troubles and recovery.outcome not in _BY_A_PERSON):
             recovery.ClearField("outcome")
             return Move(pb.PHASE_WAITING, pb.REASON_STILL_BROKEN, "there is a new reason to keep it out")
+        elif recovery.outcome == pb.REASON_VERIFIED and standing.readiness != Readiness.READY:
+            recovery.ClearField("outcome")  # an uncordon that failed is tried again, perhaps long after the proof
+            return Move(pb.PHASE_WAITING, pb.REASON_UNPROVEN, "the scheduler no longer sees it ready")
         elif recovery.outcome not in _BY_A_PERSON and (stay := gates.free_to_act(case) or case.unauthorised()):
             return stay
     elif standing.marked and recovery.outcome not in _BY_A_PERSON:
