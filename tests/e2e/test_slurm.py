@@ -172,7 +172,9 @@ def test_a_node_that_registered_itself_is_adopted_and_an_administrators_resume_i
     hpc.says("n1", "a person put it back into service")
     assert (node.calls(), "DRAIN" in hpc.state("n1")) == ([], False)
 
-    assert hpc.run("slurm", "delete", "n1").stdout == "Deleted n1.\n"
+    eventually(lambda: not slurm.run("squeue", "-h") and "COMPLETING" not in hpc.state("n1"))
+    deleted = hpc.run("slurm", "delete", "n1")
+    assert deleted.stdout == "Deleted n1.\n", deleted.stderr
     hpc.says("n1", "deleted from the scheduler during this boot")
 
 
